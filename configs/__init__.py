@@ -1,0 +1,1 @@
+"""Recipes, presets and studies, as YAML."""

@@ -1,0 +1,2 @@
+# The U-Net of the diffusers DDPM that init_from names.
+model: {}

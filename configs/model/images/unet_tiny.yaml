@@ -1,0 +1,1 @@
+model: {channels: [32, 64], layers: 1, attention: []}

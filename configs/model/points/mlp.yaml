@@ -1,0 +1,1 @@
+model: {width: 128, layers: 3}

@@ -1,0 +1,1 @@
+sample: {solver: euler, steps: 1, grid: dyadic}

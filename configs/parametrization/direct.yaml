@@ -1,0 +1,1 @@
+sample: {solver: euler, steps: 100, grid: uniform}

@@ -1,0 +1,55 @@
+"""From a `MODEL` argument to a model."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from imgflow.api.tasks import parts_of
+from imgflow.errors import UserError
+from imgflow.training.card import CARD, Card, model_in
+from imgflow.training.hub import download, is_hub_id
+from imgflow.training.run import Run
+from imgflow.training.trained import Trained
+
+INDEX = "model_index.json"
+
+
+def is_model(name: str) -> bool:
+    """As opposed to samples on disk."""
+    path = Path(name).expanduser()
+    if not path.exists():
+        return is_hub_id(name)
+    return bool(model_in(path)) or (path / INDEX).is_file() or Run(path).exists
+
+
+def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
+    path, repo = Path(name).expanduser(), None
+    if not path.exists():
+        if not is_hub_id(name):
+            raise UserError(f"{name} does not exist. Give a run folder, a model folder or a Hugging Face id.")
+        path, repo = download(name, ["*.json"]), name
+        if (path / CARD).exists():
+            download(name, ["*.safetensors"])
+    if folder := model_in(path):
+        card = Card.read(folder)
+        if card.names_code and not trust_code:
+            raise UserError(
+                f"{name} was trained with the network {card.network['name']}, and opening it runs that code. "
+                "If you trust it, add trust_code=true."
+            )
+        model: Trained = parts_of(card.task).model.open(folder, card, device)
+        return model
+    if (path / INDEX).is_file():
+        from imgflow.images.pretrained import open_ddpm
+
+        return open_ddpm(path, repo, device)
+    if Run(path).exists:
+        raise UserError(f"{name} has saved no model yet. Let it train until its first checkpoint.")
+    raise UserError(f"{name} is not a run or a model: it has neither {CARD} nor {INDEX}.")
+
+
+def run_settings(name: str) -> dict[str, Any]:
+    """Those of the run that a model is, or lies in."""
+    path = Path(name).expanduser().resolve()
+    return next((run.settings for run in (Run(path), Run(path.parent)) if run.exists), {})

@@ -1,0 +1,72 @@
+"""From a recipe and settings to a trained run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from imgflow.api.models import load
+from imgflow.api.tasks import parts_of
+from imgflow.config.recipes import Settings, flatten, shown
+from imgflow.config.resolve import Config, resolve
+from imgflow.errors import UserError
+from imgflow.training.batches import Pairings
+from imgflow.training.card import Card
+from imgflow.training.job import run_job
+from imgflow.training.ranks import launched
+from imgflow.training.run import MAY_CHANGE, Run
+from imgflow.training.trained import Trained
+
+
+def train(recipe: str | None, settings: Mapping[str, Any], pairings: Pairings | None = None) -> Run:
+    config, origin = configure(recipe, settings)
+    ranks = launched()
+    return run_job(config, lambda config: parts_of(config.general.task).task(config, ranks, origin), ranks, pairings)
+
+
+def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, Trained | None]:
+    """The config, and the model that it fine-tunes."""
+    given = flatten(settings)
+    if recipe is None and given.get("run_dir") and given.keys() <= MAY_CHANGE:
+        given = _as_started(Run(Path(given["run_dir"]).expanduser())) | given
+    config = resolve(recipe, given)
+    if not config.general.init_from:
+        return config, None
+    # A run that has started has its own copy of the network, and no longer needs the one that it came from.
+    name = str(config.run_dir) if Run(config.run_dir).started else config.general.init_from
+    origin = load(name, torch.device("cpu"), trust_code=config.model.own)
+    if origin.card.task != config.general.task:
+        raise UserError(f"init_from is a model of {origin.card.task}, and this recipe trains {config.general.task}.")
+    fixed = _architecture(origin.card)
+    config = resolve(recipe, given, fixed | _habits(origin.card, config))
+    now = config.settings
+    if clashes := [f"{shown(key)}={value}" for key, value in fixed.items() if now.get(key) != value]:
+        raise UserError(f"init_from brings its own {', '.join(clashes[:3])}. Leave those settings out.")
+    return config, origin
+
+
+def _as_started(run: Run) -> Settings:
+    """What makes `run_dir=...` alone resume a run."""
+    if not run.started:
+        return {}
+    stored = run.settings
+    return {
+        key: stored[key] for key in ("recipe", *run.record["given"]) if key in stored and key != "train.max_minutes"
+    }
+
+
+def _architecture(card: Card) -> Settings:
+    fixed = flatten({"model": card.network, "parametrization": card.parametrization})
+    if "shape" in card.data:
+        fixed |= {"data.channels": card.data["shape"][0], "data.size": card.data["shape"][1]}
+    fixed.pop("model.dropout", None)
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fixed.items()}
+
+
+def _habits(card: Card, config: Config) -> Settings:
+    """A fine-tuned model samples as its origin did, unless one of them takes single steps."""
+    habits: Settings = {"data.labels": True} if card.data.get("classes") else {}
+    if card.min_step is None and config.objective.build().min_step is None and not card.fitted:
+        habits |= {f"sample.{key}": card.sampling[key] for key in ("solver", "steps", "grid")}
+    return habits

@@ -1,0 +1,50 @@
+"""What several commands read from their arguments."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from imgflow.api.models import load, run_settings
+from imgflow.config.recipes import Settings, parse_arguments
+from imgflow.config.values import convert_all, options_of
+from imgflow.errors import UserError
+from imgflow.training.commands import Context
+from imgflow.training.ranks import launched
+
+
+def split(arguments: list[str]) -> tuple[list[str], Settings]:
+    """The paths, and the settings. A path that exists may have `=` in it."""
+    is_setting = [bool(re.match(r"\+*[\w.]+=", word)) and not Path(word).exists() for word in arguments]
+    paths = [word for word, setting in zip(arguments, is_setting, strict=True) if not setting]
+    if flags := [word for word in paths if word.startswith("--")]:
+        raise UserError(f"{flags[0]} is not an option. Settings are written as key=value.")
+    return paths, parse_arguments(word for word, setting in zip(arguments, is_setting, strict=True) if setting)
+
+
+def one(paths: list[str], what: str) -> str:
+    if len(paths) != 1:
+        raise UserError(f"Give one {what}, and then settings as key=value. Found: {' '.join(paths) or 'none'}.")
+    return paths[0]
+
+
+def take_out(settings: Settings, example: str) -> Path:
+    if not settings.get("out"):
+        raise UserError(f"out= is missing. Say where to write, as in {example}.")
+    return Path(settings.pop("out")).expanduser()
+
+
+def open_model(name: str, settings: Settings) -> Context:
+    """Takes `trust_code`, and the keys that change how the model samples, out of `settings`."""
+    ranks = launched()
+    trusted = options_of(load)["trust_code"].convert("trust_code", settings.pop("trust_code", False))
+    model = load(name, ranks.device, trusted)
+    sampling = model.sampling(**{key: settings.pop(key) for key in model.card.sampling if key in settings})
+    return Context(ranks, model, sampling, run_settings(name))
+
+
+def call(function: Callable[..., Any], settings: Settings, context: Context, **fixed: Any) -> Any:
+    """Calls a task's command, whose signature says which keys it takes."""
+    options = options_of(function, skip=["context", *fixed])
+    others = ["out", *context.model.card.sampling] if context.model else ["out"]
+    return function(context, **fixed, **convert_all(options, settings, also=others))

@@ -1,0 +1,72 @@
+"""usage: imgflow eval MODEL|SAMPLES [key=value ...]
+
+Scores a model, or samples on disk, and prints one JSON object. Two scores can
+be compared only if their `protocol` is the same.
+
+  reference=   the real data; for a model, its own data by default
+  n=           how many samples; for a model, as many as in its final score
+  out=         also write the JSON to this file
+  seed=, steps=, solver=, guidance=, ...   as for `imgflow sample`
+  metrics=     images: fid, fd_dinov2, fd_pixels, kid, inception_score,
+               precision, recall; points: w1, w2, w3, chamfer;
+               text: bleu, rouge, bertscore, judge
+  features=    images: inception, dinov2 or pixels
+  weights=     images: Inception's weights file, or DINOv2's folder
+  crop=, size= images: how the reference is cut and scaled
+  against=     text: another model, for a paired t-test
+  split=, judge=, bertscore_model=   text: see docs/text.md
+
+examples:
+  imgflow eval runs/mine
+  imgflow eval runs/mine n=2000 features=dinov2 metrics=fd_dinov2,precision,recall
+  imgflow eval samples.npz reference=cifar10 out=scores.json
+  imgflow eval runs/qqp metrics=bleu,rouge,bertscore against=runs/baseline
+"""
+
+from pathlib import Path
+from typing import Any, get_args
+
+from imgflow.errors import UserError
+
+
+def run(arguments: list[str]) -> None:
+    from imgflow.api.models import is_model
+    from imgflow.api.tasks import parts_of
+    from imgflow.cli.arguments import call, one, open_model, split, take_out
+    from imgflow.files import to_json, write_json
+    from imgflow.training.commands import Context
+    from imgflow.training.ranks import launched
+
+    paths, settings = split(arguments)
+    name, ranks = one(paths, "MODEL or SAMPLES"), launched()
+    out = take_out(settings, "out=scores.json") if "out" in settings else None
+    if out and out.is_dir():
+        raise UserError(f"out={out} is a folder. Name a file, such as out=scores.json.")
+    if is_model(name) and not ("reference" in settings and _is_hub_data(name)):
+        context = open_model(name, settings)
+        scores = call(parts_of(context.model.card.task).commands.evaluate, settings, context)
+    else:
+        scores = call(
+            parts_of(_task_of(name, settings)).commands.evaluate_samples, settings, Context(ranks), samples=name
+        )
+    if ranks.main:
+        print(to_json(scores, indent=2))
+        if out:
+            write_json(out, scores)
+
+
+def _is_hub_data(name: str) -> bool:
+    from huggingface_hub import repo_exists
+
+    try:
+        return not Path(name).expanduser().exists() and repo_exists(name, repo_type="dataset")
+    except Exception:  # with no network, it can only be a cached model
+        return False
+
+
+def _task_of(samples: str, settings: dict[str, Any]) -> str:
+    from imgflow.config.tasks import Shape
+
+    if settings.get("reference") in get_args(Shape):
+        return "points"
+    return "text" if samples.lower().endswith(".txt") else "images"

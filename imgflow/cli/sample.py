@@ -1,0 +1,37 @@
+"""usage: imgflow sample MODEL out=PATH [key=value ...]
+
+MODEL is a run folder (its best/, else its last/), a model folder or a Hugging
+Face id. A file at out= is replaced; a folder with files in it is not.
+
+  out=         images: a folder of numbered PNGs, a .png grid or an .npz array
+               points: an .npy array or a .png plot; text: a file of lines
+  n=           how many images (64) or points (2048)
+  seed=        sample i depends only on the seed and i (0)
+  steps=       solver steps; this and the next three default to the model's own
+  solver=      euler, heun, multistep, dopri5 or fitted
+  grid=        uniform, karras or dyadic
+  guidance=    w of classifier-free guidance; 0 is none
+  label=       a class's name or number; without it the classes take turns
+  input=       text: a file of one sentence a line
+  candidates=  text: draw this many, and keep the one of least Bayes risk
+  temperature=, blank_penalty=, keep_penalty=   text: see docs/text.md
+  trust_code=  true opens a model whose network is a user's own class
+
+examples:
+  imgflow sample runs/mine out=grid.png
+  imgflow sample runs/mine n=50000 steps=10 out=samples.npz
+  imgflow sample google/ddpm-cifar10-32 n=16 out=grid.png
+  imgflow sample runs/qqp input=questions.txt out=paraphrases.txt
+"""
+
+
+def run(arguments: list[str]) -> None:
+    from imgflow.api.tasks import parts_of
+    from imgflow.cli.arguments import call, one, open_model, split, take_out
+    from imgflow.console import say
+
+    paths, settings = split(arguments)
+    name, out = one(paths, "MODEL"), take_out(settings, "out=grid.png")
+    context = open_model(name, settings)
+    call(parts_of(context.model.card.task).commands.sample, settings, context, out=out)
+    say(f"Wrote {out}")

@@ -1,0 +1,54 @@
+"""usage: imgflow train [recipe=NAME] [key=value ...] [--multirun]
+
+Trains a recipe. The same command resumes its run, and so does run_dir=DIR alone.
+A recipe may be a YAML file of your own. With --multirun, values such as
+seed=0,1,2 are swept, as a study.
+
+examples:
+  imgflow train
+  imgflow train recipe=images data.source=my_pictures data.size=64
+  imgflow train recipe=cifar10 train.max_minutes=230
+  imgflow train recipe=points objective=unrolled objective.window=3
+  imgflow train recipe=points coupling=ot,independent seed=0,1,2 --multirun
+"""
+
+from collections.abc import Iterator
+
+from imgflow.config.choices import BUILT_IN
+from imgflow.config.recipes import names_in, parse_arguments
+from imgflow.config.schema import Ema, General, Muon, Train
+from imgflow.config.tasks import SECTIONS
+from imgflow.config.values import REQUIRED, options_of
+
+
+def run(arguments: list[str]) -> None:
+    from imgflow.api.training import train
+
+    train(None, parse_arguments(arguments))
+
+
+def usage() -> str:
+    lines = [
+        __doc__,
+        f"recipes: {', '.join(names_in('recipe'))}",
+        "",
+        "keys, with the defaults that a recipe may change:",
+    ]
+    for prefix, kind in (("", General), ("train.", Train), ("ema.", Ema)):
+        lines += _keys(prefix, kind)
+    lines += ["  optimizer=adamw|muon", *_keys("optimizer.", Muon)]
+    for section in ("objective", "coupling", "times", "schedule"):
+        for name, kind in BUILT_IN[section].items():
+            lines.append(f"  {section}={name}: {', '.join(f'.{n}={o.default}' for n, o in options_of(kind).items())}")
+    for task, sections in SECTIONS.items():
+        lines += ["", f"for {task}:", f"  model={'|'.join(names_in(f'model/{task}'))}"]
+        for section, kind in vars(sections).items():
+            lines += _keys(f"{section}.", kind)
+    return "\n".join(lines)
+
+
+def _keys(prefix: str, kind: type) -> Iterator[str]:
+    for name, option in options_of(kind).items():
+        default = "" if option.default in (None, REQUIRED) else str(option.default).lower()
+        choices = f" ({', '.join(option.choices)})" if option.choices else ""
+        yield f"  {f'{prefix}{name}={default}':38} {option.help.text}{choices}"

@@ -1,0 +1,1 @@
+"""Recipes and `key=value` settings, checked once and turned into typed objects."""

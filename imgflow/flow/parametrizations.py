@@ -1,0 +1,95 @@
+"""What the network is fed, and how its output `f` becomes a velocity."""
+
+import torch
+from torch import Tensor, nn
+
+from imgflow.flow.path import per_sample
+
+MIN_T = 1e-3
+DATA_STD = 0.5
+
+
+class Parametrization(nn.Module):
+    """Every velocity is affine in `f`, so outputs can be mixed (for guidance) as velocities can."""
+
+    # Where `f` is nearly cancelled by `x`, half precision leaves only its rounding error.
+    needs_fp32 = False
+
+    def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        return x, t
+
+    def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Field(Parametrization):
+    """`f` is the velocity."""
+
+    def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+        return f
+
+
+class X0(Parametrization):
+    """`f` is the clean sample: `v = (x - f) / t`."""
+
+    def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+        return (x - f) / per_sample(t.clamp_min(MIN_T), x)
+
+
+class Direct(Parametrization):
+    """`f` is the next state: `v = (x - f) / d`, for `d > 0` only."""
+
+    needs_fp32 = True
+
+    def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+        return (x - f) / per_sample(d, x)
+
+
+def state_variance(t: Tensor) -> Tensor:
+    """`D = (1-t)^2 s^2 + t^2`, the variance of `x_t` for data of standard deviation `s`."""
+    return ((1 - t) * DATA_STD) ** 2 + t**2
+
+
+class Edm(Parametrization):
+    """`f` corrects the field of Gaussian data: `v = (t - (1-t) s^2) x / D - s f / sqrt(D)`."""
+
+    def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        return x * per_sample(state_variance(t).rsqrt(), x), t
+
+    def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+        t = per_sample(t, x)
+        variance = state_variance(t)
+        return (t - (1 - t) * DATA_STD**2) / variance * x - DATA_STD * variance.rsqrt() * f
+
+
+class Ddpm(Parametrization):
+    """A network trained at the discrete noise levels `sigma = t / (1-t)`, with one of diffusers' prediction types.
+
+    Times outside those levels are clamped to them. The network's time is its fractional level, scaled to 0..1.
+    """
+
+    needs_fp32 = True
+    log_sigmas: Tensor
+
+    def __init__(self, log_sigmas: Tensor, prediction: str = "epsilon") -> None:
+        super().__init__()
+        self.prediction = prediction
+        self.register_buffer("log_sigmas", log_sigmas, persistent=False)
+        self.t_min, self.t_max = log_sigmas[[0, -1]].sigmoid().tolist()
+
+    def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        t = t.clamp(self.t_min, self.t_max)
+        levels, log_sigma = self.log_sigmas, t.logit()
+        above = torch.searchsorted(levels, log_sigma.detach()).clamp(1, len(levels) - 1)
+        level = above - (levels[above] - log_sigma) / (levels[above] - levels[above - 1])
+        return x * per_sample((t**2 + (1 - t) ** 2).rsqrt(), x), level / len(levels)
+
+    def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+        t = per_sample(t.clamp(self.t_min, self.t_max), x)
+        if self.prediction == "v_prediction":
+            variance = t**2 + (1 - t) ** 2
+            return (2 * t - 1) / variance * x + variance.rsqrt() * f
+        return (x - f) / t if self.prediction == "sample" else (f - x) / (1 - t)
+
+
+PARAMETRIZATIONS: dict[str, type[Parametrization]] = {"field": Field, "x0": X0, "direct": Direct, "edm": Edm}

@@ -1,0 +1,150 @@
+"""Where on the path to train: times, step schedules and weightings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Generator, Tensor
+
+from imgflow.flow.parametrizations import DATA_STD, state_variance
+from imgflow.flow.path import Draw
+
+Weighting = Callable[[Tensor], Tensor]
+
+
+def unit(n: int, generator: Generator) -> Tensor:
+    """`n` independent uniform numbers in [0, 1)."""
+    return torch.rand(n, generator=generator, device=generator.device)
+
+
+def stratified(n: int, generator: Generator) -> Tensor:
+    """`n` uniform numbers, one from each n-th of the unit interval, in random order."""
+    return (unit(n, generator).argsort() + unit(n, generator)) / n
+
+
+class Times(Protocol):
+    def __call__(self, n: int, generator: Generator) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """`t` is uniform."""
+
+    stratified: bool = True
+
+    def __call__(self, n: int, generator: Generator) -> Tensor:
+        return (stratified if self.stratified else unit)(n, generator)
+
+
+@dataclass(frozen=True)
+class LogitNormal:
+    """`logit(t)` is normal."""
+
+    mean: float = 0.0
+    sigma: float = 1.5
+    stratified: bool = True
+
+    def __post_init__(self) -> None:
+        if self.sigma <= 0:
+            raise ValueError("sigma must be above 0")
+
+    def __call__(self, n: int, generator: Generator) -> Tensor:
+        quantiles = Uniform(self.stratified)(n, generator).clamp(1e-7, 1 - 1e-7)
+        return torch.sigmoid(self.mean + self.sigma * torch.special.ndtri(quantiles))
+
+
+class Schedule(Protocol):
+    @property
+    def max_window(self) -> int:
+        """The most steps that fit between noise and data throughout the run."""
+
+    def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Constant:
+    """`d = 1 / steps`."""
+
+    steps: int = 100
+
+    def __post_init__(self) -> None:
+        if self.steps < 1:
+            raise ValueError("steps must be at least 1")
+
+    @property
+    def max_window(self) -> int:
+        return self.steps
+
+    def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor:
+        return torch.full((n,), 1 / self.steps, device=generator.device)
+
+
+@dataclass(frozen=True)
+class Geometric:
+    """Each sample has its own `d = 2^i / steps`, among those with `window * d <= 1`."""
+
+    steps: int = 128
+
+    def __post_init__(self) -> None:
+        if self.steps < 1:
+            raise ValueError("steps must be at least 1")
+
+    @property
+    def max_window(self) -> int:
+        return self.steps
+
+    def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor:
+        sizes = (self.steps // window).bit_length()
+        return 2.0 ** torch.randint(sizes, (n,), generator=generator, device=generator.device) / self.steps
+
+
+@dataclass(frozen=True)
+class Curriculum:
+    """The step count rises linearly from `start` to `steps` over the run."""
+
+    start: int = 10
+    steps: int = 100
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.start <= self.steps:
+            raise ValueError("start must lie between 1 and steps")
+
+    @property
+    def max_window(self) -> int:
+        return self.start
+
+    def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor:
+        steps = round(self.start + (self.steps - self.start) * progress)
+        return Constant(steps)(n, window, progress, generator)
+
+
+def min_snr(t: Tensor) -> Tensor:
+    """Cancels the `1 / t` of the `x0` parametrization below `t = 0.1`."""
+    return t / t.clamp_min(0.1)
+
+
+def smooth(t: Tensor) -> Tensor:
+    """1 at `t = 0.5`, and 0 at both ends."""
+    return t * (1 - t) / (0.25 - 0.5 * (t - 0.5) ** 2)
+
+
+def edm(t: Tensor) -> Tensor:
+    """Puts the residual in the units of the `edm` network's output."""
+    return state_variance(t).sqrt() / DATA_STD
+
+
+WEIGHTINGS: dict[str, Weighting] = {"uniform": torch.ones_like, "min_snr": min_snr, "smooth": smooth, "edm": edm}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All that an objective draws from. `progress` runs from 0 to 1 over the training."""
+
+    times: Times = Uniform()
+    schedule: Schedule = Constant()
+    weighting: Weighting = torch.ones_like
+    progress: float = 1.0
+
+    def at(self, t: Tensor, d: Tensor) -> Draw:
+        return Draw(t, d, self.weighting(t))

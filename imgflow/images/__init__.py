@@ -1,0 +1,1 @@
+"""Images: reading and caching, the U-Net, and FID and its relatives."""

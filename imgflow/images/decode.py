@@ -1,0 +1,99 @@
+"""One picture, as people save it, to square uint8 pixels. Worker processes import this, so it avoids torch."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from imgflow.errors import first_line
+
+Payload = Path | bytes | np.ndarray | Exception  # an exception stands for content that could not be fetched
+
+MAX_PIXELS = 150_000_000
+CELEBA_SIZE = (178, 218)
+CELEBA_CROPS = {"celeba140": (19, 39, 140), "celeba148": (15, 40, 148), "celeba128": (25, 57, 128)}  # left, top, side
+# Pillow hands some other formats, such as EPS, to outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000", "TGA")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: int | None  # None keeps the shorter side
+    crop: str = "center"
+    levels: tuple[float, float] = (0.0, 65535.0)  # black and white, in pictures of more than 8 bits
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # size x size x 3
+    original: tuple[int, int]
+    extremes: tuple[float, float] | None  # of a picture of more than 8 bits
+
+
+def decode_all(payloads: list[Payload], how: Preprocessing) -> list[Decoded | str]:
+    """Each picture, or what is wrong with it."""
+    results: list[Decoded | str] = []
+    with warnings.catch_warnings(action="ignore"):
+        for payload in payloads:
+            try:
+                results.append(decode(payload, how))
+            except UnidentifiedImageError:
+                results.append("not a picture in a known format, such as JPEG, PNG, WebP or TIFF")
+            except Image.DecompressionBombError:
+                results.append(f"over the limit of {MAX_PIXELS:,} pixels")
+            except Exception as error:  # damaged files raise errors of nearly every kind
+                results.append(first_line(error))
+    return results
+
+
+def decode(payload: Payload, how: Preprocessing) -> Decoded:
+    if isinstance(payload, Exception):
+        raise payload
+    if isinstance(payload, np.ndarray):
+        return _prepare(Image.fromarray(payload), how)
+    with Image.open(io.BytesIO(payload) if isinstance(payload, bytes) else payload, formats=FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        # A phone's JPEG may carry a depth map or a preview as a second frame.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            raise ValueError("it has several pages or frames: save each as a file of its own")
+        return _prepare(image, how)
+
+
+def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
+    original = image.size
+    if how.crop == "center" and how.size:
+        image.draft(None, (4 * how.size, 4 * how.size))  # a large JPEG decodes much faster at a reduced scale
+    ImageOps.exif_transpose(image, in_place=True)
+    image, extremes = _to_eight_bits(image, how.levels) if image.mode[0] in "IF" else (image, None)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    square = image.crop(_box(image.size, how.crop)).convert("RGB")
+    if how.size:
+        square = square.resize((how.size, how.size), Image.Resampling.BICUBIC)
+    return Decoded(np.asarray(square), original, extremes)
+
+
+def _to_eight_bits(image: Image.Image, levels: tuple[float, float]) -> tuple[Image.Image, tuple[float, float]]:
+    """Pillow's own conversion clips all above 255 to white."""
+    values, (black, white) = np.asarray(image, np.float32), levels
+    if not np.isfinite(values).all():
+        raise ValueError("it has pixels that are not finite numbers")
+    grey = ((values - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey), (float(values.min()), float(values.max()))
+
+
+def _box(size: tuple[int, int], crop: str) -> tuple[int, int, int, int]:
+    if crop == "center":
+        side = min(size)
+        left, top = (size[0] - side) // 2, (size[1] - side) // 2
+    elif size == CELEBA_SIZE:
+        left, top, side = CELEBA_CROPS[crop]
+    else:
+        raise ValueError(f"it is {size[0]}x{size[1]}, and data.crop={crop} is for 178x218; set data.crop=center")
+    return left, top, left + side, top + side

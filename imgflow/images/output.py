@@ -1,0 +1,43 @@
+"""Images as files."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from einops import rearrange
+from PIL import Image
+from torch import Tensor
+
+from imgflow.files import new_file
+
+SMALLEST_SHOWN = 32  # a grid enlarges tinier pictures
+
+
+def channels_last(images: Tensor) -> np.ndarray:
+    return rearrange(images, "n c h w -> n h w c").numpy()
+
+
+def picture(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def write_grid(images: Tensor, path: Path) -> Path:
+    zoom = math.ceil(SMALLEST_SHOWN / images.shape[-1])
+    tiles = torch.nn.functional.pad(images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3), [1] * 4, value=255)
+    columns = math.ceil(math.sqrt(len(tiles)))
+    tiles = torch.cat([tiles, tiles.new_full((-len(tiles) % columns, *tiles.shape[1:]), 255)])
+    with new_file(path) as partial:
+        picture(rearrange(tiles, "(y x) c h w -> (y h) (x w) c", x=columns).numpy()).save(partial)
+    return path
+
+
+def write_array(images: Tensor, path: Path) -> Path:
+    with new_file(path) as partial, partial.open("wb") as file:
+        np.savez(file, channels_last(images))
+    return path
+
+
+def write_numbered(images: Tensor, first: int, folder: Path) -> None:
+    for number, pixels in enumerate(channels_last(images), first):
+        picture(pixels).save(folder / f"{number:06d}.png")

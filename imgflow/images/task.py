@@ -1,0 +1,169 @@
+"""Images, as the trainer sees them."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from imgflow.config.resolve import KNOWN_SOURCES, Config
+from imgflow.config.schema import Sampling
+from imgflow.errors import UserError
+from imgflow.files import fingerprint
+from imgflow.images.dataset import ImageSet, load_images, subset
+from imgflow.images.features import DISTANCES, Extractor, extractor
+from imgflow.images.model import ImageModel, from_uint8, to_uint8
+from imgflow.images.output import write_grid
+from imgflow.images.scoring import Scorer
+from imgflow.images.unet import ImageNetwork, unet_config
+from imgflow.training.card import Card
+from imgflow.training.hardware import upload
+from imgflow.training.hub import is_hub_id
+from imgflow.training.ranks import Ranks
+from imgflow.training.seeds import epoch_indices
+from imgflow.training.task import Examples, Request, Scores, Selection
+from imgflow.training.trained import copy_weights
+
+HELD_OUT_SHARE, MAX_HELD_OUT, HOLD_OUT_FROM = 0.02, 512, 10
+GPU_SHARE = 0.2  # data that takes less of the free memory stays on the GPU
+SHOWN = 64
+
+
+class ImageTask:
+    gaussian_noise = True
+
+    def __init__(self, config: Config, ranks: Ranks, origin: ImageModel | None = None) -> None:
+        self.config, self.data, self.ranks = config, config.data, ranks
+        if not origin and not config.model.own:
+            _new_unet(config, channels=3)  # a size that doesn't fit is refused before the long decoding
+        self.images = images = load_images(self.data)
+        self.classes = _classes(images, self.data.source) if self.data.labels else []
+        self.train_rows, self.validation_rows = _rows(images)
+        self.held_out, self.selection = len(self.validation_rows), Selection(DISTANCES[config.eval.features])
+        self.fingerprint = fingerprint(
+            images.audit.content, self.classes and images.labels[: images.audit.train].tolist()
+        )
+        audit = images.audit
+        self.summary = (
+            f"{len(self.train_rows):,} {'grey' if audit.channels == 1 else 'colour'} pictures of {audit.size}x{audit.size}"
+            f", and {self.held_out:,} for validation"
+            + f", in {len(self.classes)} classes" * bool(self.classes)
+            + f"; {len(audit.bad):,} bad files left out" * bool(audit.bad)
+            + f"; {len(audit.ignored):,} other files ignored" * bool(audit.ignored)
+        )
+        self.model = self._new_model(origin)
+        self._scorers: dict[int, Scorer] = {}
+        self._shown: list[Tensor] = []
+
+    def _new_model(self, origin: ImageModel | None) -> ImageModel:
+        audit, source = self.images.audit, self.data.source
+        description = {
+            "shape": [audit.channels, audit.size, audit.size],
+            "classes": self.classes,
+            "guidable": bool(self.classes and self.data.label_dropout),
+            "source": source if source in KNOWN_SOURCES or is_hub_id(source) else None,
+            "crop": self.data.crop,
+            "limit": self.data.limit,
+            "levels": audit.levels,
+            "content": audit.content,
+        }
+        card = Card.of(self.config, description, origin.card if origin else None)
+        if origin is None:
+            unet = None if self.config.model.own else _new_unet(self.config, audit.channels)
+            return ImageModel.create(card, unet, self.ranks.device)
+        network = origin.denoiser.network
+        stock = isinstance(network, ImageNetwork)
+        model = ImageModel.create(card, dict(network.unet.config) if stock else None, self.ranks.device)  # type: ignore[union-attr, arg-type]
+        copy_weights(network, model.denoiser.network, skip="extras.label." if origin.classes != self.classes else None)
+        return model
+
+    @cached_property
+    def _resident(self) -> Tensor | None:
+        device, pixels = self.ranks.device, self.images.pixels
+        if device.type == "cuda" and pixels.nbytes < GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
+            return torch.from_numpy(np.array(pixels)).to(device)
+        return None
+
+    def examples(self, request: Request) -> Examples:
+        pool, device = self.validation_rows if request.held_out else self.train_rows, self.ranks.device
+        rows = pool[epoch_indices(len(pool), request.seed, request.index * request.size, request.size)[request.rows]]
+        if self._resident is None:
+            pixels = upload(torch.from_numpy(np.asarray(self.images.pixels[rows.numpy()])), device)
+        else:
+            pixels = self._resident[upload(rows, device)]
+        x = from_uint8(rearrange(pixels, "n h w c -> n c h w"))
+        noise, x = request.normal(*x.shape[1:]), augment(x, self.data.augment, request)
+        if not self.classes:
+            return Examples(x, noise)
+        labels = torch.from_numpy(self.images.labels[rows.numpy()])
+        labels = upload(labels.where(labels >= 0, len(self.classes)), device)
+        labels = labels.masked_fill(request.chance(self.data.label_dropout), len(self.classes))
+        return Examples(x, noise, {"label": labels}, classes=labels)
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        return extractor(self.config.eval.features, self.config.eval.weights, self.data.size, self.ranks.device)
+
+    def _scorer(self, n: int) -> Scorer:
+        if n not in self._scorers:
+            self._scorers[n] = Scorer(self._extractor, self.images, n, self.ranks)
+        return self._scorers[n]
+
+    def prepare_evaluation(self) -> None:
+        self._scorer(self.config.eval.n)
+
+    def score(self, model: ImageModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scores:
+        self._shown = []
+        return score_model(model, self._scorer(n), sampling, seed, self._shown)
+
+    def preview(self, stem: Path) -> Path:
+        return write_grid(torch.cat(self._shown)[:SHOWN], stem.with_suffix(".png"))
+
+
+def score_model(model: ImageModel, scorer: Scorer, sampling: Sampling, seed: int, shown: list[Tensor]) -> Scores:
+    """The first samples are added to `shown`."""
+
+    def batches() -> Iterator[Tensor | None]:
+        for x in model.generate(scorer.ranks.share(scorer.n), sampling, seed):
+            pixels = to_uint8(x.nan_to_num())
+            if sum(map(len, shown)) < SHOWN:
+                shown.append(pixels.cpu())
+            yield pixels if x.isfinite().all() else None
+
+    model.calls = 0
+    return scorer.score(batches()) | model.effort(sampling, scorer.n, scorer.ranks)
+
+
+def augment(x: Tensor, kind: str, request: Request) -> Tensor:
+    """Three coin flips give all eight turns and mirrors."""
+    changes = (lambda x: x.flip(3), lambda x: x.flip(2), lambda x: x.transpose(2, 3))
+    for change in changes[: {"none": 0, "flip": 1, "dihedral": 3}[kind]]:
+        x = torch.where(request.chance(0.5)[:, None, None, None], change(x), x)
+    return x
+
+
+def _new_unet(config: Config, channels: int) -> dict[str, object]:
+    if config.model.name == "pretrained":
+        raise UserError("model=pretrained is the U-Net of a diffusers DDPM. Name one with init_from.")
+    return unet_config(config.model.build(), config.data.size, channels)
+
+
+def _rows(images: ImageSet) -> tuple[Tensor, Tensor]:
+    """Training and validation. A source with no validation split lends a few pictures to one."""
+    train, total = images.audit.train, len(images.pixels)
+    if total > train or train < HOLD_OUT_FROM:
+        return torch.arange(train), torch.arange(train, total)
+    held = subset(train, min(MAX_HELD_OUT, max(1, int(HELD_OUT_SHARE * train))))
+    return torch.from_numpy(np.delete(np.arange(train), held)), torch.from_numpy(held)
+
+
+def _classes(images: ImageSet, source: str) -> Sequence[str]:
+    if unlabelled := int((images.labels[: images.audit.train] < 0).sum()):
+        raise UserError(
+            f"data.labels=true needs a class for every picture, and {unlabelled:,} in {source} have none. Put each "
+            "class in a subfolder of its own, or give the table a column called label."
+        )
+    return images.audit.classes

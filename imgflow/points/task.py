@@ -1,0 +1,72 @@
+"""2D points, as the trainer sees them."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from imgflow.config.resolve import Config
+from imgflow.config.schema import Sampling
+from imgflow.config.tasks import PointData
+from imgflow.files import fingerprint
+from imgflow.flow.estimators import straightness
+from imgflow.points.distances import score_points
+from imgflow.points.model import PointModel
+from imgflow.points.plots import plot
+from imgflow.points.shapes import draw_data, draw_noise
+from imgflow.training.card import Card
+from imgflow.training.hardware import upload
+from imgflow.training.ranks import Ranks
+from imgflow.training.seeds import epoch_indices, seeded
+from imgflow.training.task import Examples, Request, Scores, Selection
+from imgflow.training.trained import copy_weights
+
+
+class PointTask:
+    selection = Selection("w1")
+    held_out = 2048
+
+    def __init__(self, config: Config, ranks: Ranks, origin: PointModel | None = None) -> None:
+        self.data, self.ranks = config.data, ranks
+        data, self.gaussian_noise = self.data, self.data.gaussian_noise
+        self.fingerprint = fingerprint(data.source, data.noise, data.limit)
+        start = "Gaussian noise" if data.gaussian_noise else "the other moon" if data.noise == "auto" else data.noise
+        self.summary = f"{data.limit or 'fresh'} points of {data.source}, from {start}"
+        self.fixed = draw_data(data, data.limit, seeded(0, "points")).to(ranks.device) if data.limit else None
+        card = Card.of(config, {"source": data.source, "noise": data.noise}, origin.card if origin else None)
+        self.model = PointModel.create(card, ranks.device)
+        if origin:
+            copy_weights(origin.denoiser.network, self.model.denoiser.network)
+
+    def examples(self, request: Request) -> Examples:
+        if self.fixed is None or request.held_out:
+            points = draw_data(self.data, request.size, request.generator)
+        else:
+            rows = epoch_indices(len(self.fixed), request.seed, request.index * request.size, request.size)
+            points = self.fixed[upload(rows, self.ranks.device)]
+        return Examples(points[request.rows], draw_noise(self.data, request.size, request.generator)[request.rows])
+
+    def prepare_evaluation(self) -> None:
+        """Points need nothing fetched."""
+
+    def score(self, model: PointModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scores:
+        self._scored = sampling, seed
+        return score_model(model, self.data, sampling, n, seed, self.ranks)
+
+    def preview(self, stem: Path) -> Path:
+        sampling, seed = self._scored
+        points = self.model.generate(range(2048), sampling, seed)
+        return plot(self.model, points, sampling, seed, stem.with_suffix(".png"))
+
+
+@torch.no_grad()
+def score_model(model: PointModel, data: PointData, sampling: Sampling, n: int, seed: int, ranks: Ranks) -> Scores:
+    model.calls = 0
+    shares: list[Tensor] = ranks.gather(model.generate(ranks.share(n), sampling, seed))
+    effort = model.effort(sampling, n, ranks)
+
+    def measure() -> Scores:
+        bend, _ = straightness(model.velocity(), model.noise(seed, range(min(n, 512))).to(model.device), 100)
+        return score_points(torch.cat(shares), data, seed) | {"straightness": bend.mean().item()}
+
+    return ranks.on_main(measure) | effort

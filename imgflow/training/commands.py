@@ -1,0 +1,18 @@
+"""What a task's `sample` and `evaluate` commands are handed."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from imgflow.config.values import Help
+from imgflow.training.ranks import Ranks
+
+Count = Annotated[int, Help("", least=1)]
+Seed = Annotated[int, Help("", least=0, most=2**32 - 1)]
+
+
+@dataclass(frozen=True)
+class Context:
+    ranks: Ranks
+    model: Any = None  # None when samples on disk are scored
+    sampling: Any = None
+    run: dict[str, Any] = field(default_factory=dict)  # the settings of the model's run, if it lies in one

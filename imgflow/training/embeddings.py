@@ -1,0 +1,26 @@
+"""How times and step sizes enter the networks."""
+
+import torch
+from torch import Tensor, nn
+
+WAVES = 16
+
+
+def waves(value: Tensor, fastest: float) -> Tensor:
+    """Sines and cosines of numbers in 0..1, at frequencies from 1 to `fastest`: (B,) to (B, 2 * WAVES)."""
+    frequencies = fastest ** torch.linspace(0, 1, WAVES, device=value.device, dtype=value.dtype)
+    angles = value[:, None] * frequencies
+    return torch.cat([angles.sin(), angles.cos()], 1)
+
+
+class StepEmbedding(nn.Module):
+    """Zero at the start and at `d = 0`, so that a trained network can gain or lose it and keep its field."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.hidden, self.out = nn.Linear(2 * WAVES, width, bias=False), nn.Linear(width, width, bias=False)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, d: Tensor) -> Tensor:
+        # Slow waves keep MeanFlow's derivative in d small.
+        return self.out(nn.functional.silu(self.hidden(waves(d, 8.0) - waves(torch.zeros_like(d), 8.0))))

@@ -1,0 +1,34 @@
+"""Files from the Hugging Face Hub."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from imgflow.errors import UserError, first_line
+
+
+def is_hub_id(name: str) -> bool:
+    """`owner/name`, unless `owner` is a folder here, in which case it is a mistyped path."""
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not Path(name).parent.exists()
+
+
+def download(repo: str, patterns: Sequence[str], kind: str = "model") -> Path:
+    """The folder of the repository's matching files. Once they are cached, no network is needed."""
+    from huggingface_hub import snapshot_download
+
+    with fetching(repo):
+        return Path(snapshot_download(repo, repo_type=kind, allow_patterns=list(patterns)))
+
+
+@contextmanager
+def fetching(name: str, cure: str = "Check the name and the network, or give a local path.") -> Iterator[None]:
+    """The Hub's clients fail in many ways, which are all the same to the user."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"{name} could not be loaded from disk or Hugging Face ({first_line(error)}). {cure}"
+        ) from error

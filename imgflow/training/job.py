@@ -1,0 +1,86 @@
+"""One invocation of training, from taking the run's folder to saying how it went."""
+
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import torch
+
+from imgflow.config.combinations import check
+from imgflow.config.resolve import Config
+from imgflow.console import say
+from imgflow.errors import Diverged, Interrupted, UserError
+from imgflow.training.batches import Pairings, check_divisible
+from imgflow.training.loop import Trainer
+from imgflow.training.ranks import Ranks
+from imgflow.training.run import Run
+from imgflow.training.seeds import derive
+from imgflow.training.task import Task
+
+
+def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, pairings: Pairings | None = None) -> Run:
+    began, run = time.monotonic(), Run(config.run_dir)
+    check(config)
+    check_divisible(config.train.batch_size, ranks.count)
+    with ExitStack() as stack:
+        ranks.on_main(lambda: stack.enter_context(run.locked()))
+        config = run.reconcile(config)
+        torch.manual_seed(derive(config.general.seed, "weights"))
+        task = make_task(config)
+        run.check_data(task.fingerprint)
+        result = run.result
+        if result and result["status"] == "diverged":
+            raise Diverged(f"{run} diverged at step {result['step']}. Start again with a lower optimizer.lr.")
+        if result and result["step"] == config.train.steps == run.settings["train.steps"]:
+            say(f"{run} has finished. Raise train.steps to go on.")
+            return run
+        if config.eval.every:
+            task.prepare_evaluation()
+        try:
+            trainer = Trainer(config, task, run, ranks, began)
+            say(_plan(trainer))
+            trainer.train(pairings)
+        except torch.OutOfMemoryError as error:
+            held = config.train.micro_batch or config.train.batch_size // ranks.count
+            raise UserError(
+                f"Out of memory with {held} samples at once. Run the same command with "
+                f"train.micro_batch={max(1, held // 2)}: it changes no result."
+            ) from error
+        except Interrupted:
+            raise Interrupted(f"Stopped and saved at step {trainer.step:,}. The same command resumes {run}.") from None
+        say(_outcome(trainer))
+    return run
+
+
+def _plan(trainer: Trainer) -> str:
+    config, learner, ranks = trainer.config, trainer.learner, trainer.ranks
+    parameters = sum(weight.numel() for weight in learner.denoiser.parameters())
+    length = f"{trainer.steps:,} steps" if trainer.steps else f"{config.train.minutes:g} minutes"
+    selection = f"by {trainer.task.selection.metric}, every {config.eval.every:,} steps"
+    return "\n".join(
+        [
+            f"run       {trainer.run}" + (f", resumed at step {trainer.step:,}" if trainer.step else ""),
+            f"data      {trainer.task.summary}",
+            f"model     {config.model.name}, {parameters:,} parameters, predicts {config.general.parametrization}",
+            f"training  {config.objective.name}, {config.coupling.name} coupling, {config.optimizer.name}, "
+            f"{length} at batch {config.train.batch_size}",
+            f"hardware  {ranks.count} x {ranks.device.type}, {learner.precision}" + ", compiled" * learner.compiled,
+            f"best/     {selection if config.eval.every else 'none: evaluation is off'}",
+        ]
+    )
+
+
+def _outcome(trainer: Trainer) -> str:
+    run, metric, lines = trainer.run, trainer.task.selection.metric, []
+    if trainer.step != trainer.steps:
+        lines.append(f"Reached train.max_minutes at step {trainer.step:,}. The same command resumes the run.")
+    if skipped := trainer.monitor.totals.skipped:
+        lines.append(f"{skipped} steps were skipped, because their gradient was not finite.")
+    if best := run.best:
+        lines.append(f"Best {metric}: {best.scores[metric]:.4g}, at step {best.step:,}.")
+    for scores in (run.result or {}).get("scores", []) if trainer.step == trainer.steps else []:
+        lines.append(
+            "Final: " + ", ".join(f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in scores.items())
+        )
+    return "\n".join([*lines, f"Next: imgflow sample {shlex.quote(str(run))} {trainer.task.model.example}"])

@@ -1,0 +1,73 @@
+"""All that the trainer knows of images, points or text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from imgflow.training.trained import Trained
+
+Scores = dict[str, Any]  # metrics by name, beside `n`, `nfe` and `protocol`
+
+
+@dataclass(frozen=True)
+class Request:
+    """Asks for `rows` of batch number `index`. All that is random is drawn for the whole batch, from `generator`."""
+
+    index: int
+    size: int
+    rows: slice
+    seed: int
+    generator: torch.Generator
+    held_out: bool
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(self.size, *shape, generator=self.generator, device=self.generator.device)[self.rows]
+
+    def chance(self, probability: float) -> Tensor:
+        return torch.rand(self.size, generator=self.generator, device=self.generator.device)[self.rows] < probability
+
+
+@dataclass(frozen=True)
+class Examples:
+    data: Tensor
+    noise: Tensor
+    condition: Mapping[str, Tensor] = field(default_factory=dict)
+    classes: Tensor | None = None  # noise is paired within each
+
+    def rows(self, rows: slice) -> "Examples":
+        condition = {name: value[rows] for name, value in self.condition.items()}
+        return replace(self, data=self.data[rows], noise=self.noise[rows], condition=condition, classes=None)
+
+
+class Selection(NamedTuple):
+    """The metric that chooses `best/`."""
+
+    metric: str
+    higher_is_better: bool = False
+
+
+class Task(Protocol):
+    summary: str  # the data, in a line
+    fingerprint: str  # of the data's content
+    selection: Selection
+    held_out: int  # how many examples are kept for validation
+    gaussian_noise: bool
+
+    @property
+    def model(self) -> Trained:
+        """Holds the averaged weights during training."""
+
+    def examples(self, request: Request) -> Examples: ...
+
+    def prepare_evaluation(self) -> None:
+        """Fetches what scoring needs, so that a run that can't be scored fails before its first step."""
+
+    def score(self, model: Any, sampling: Any, n: int, seed: int, final: bool) -> Scores:
+        """Called by every process; all get the result."""
+
+    def preview(self, stem: Path) -> Path:
+        """Writes some of the samples that were last scored, to `stem` with a suffix of .png or .txt."""
