@@ -25,4 +25,10 @@ def parts_of(task: str) -> Parts:
         from imgflow.points.task import PointTask
 
         return Parts(PointTask, PointModel, point_commands)
+    if task == "text":
+        from imgflow.text import commands as text_commands
+        from imgflow.text.model import TextModel
+        from imgflow.text.task import TextTask
+
+        return Parts(TextTask, TextModel, text_commands)
     raise UserError(f"There is no task called {task}. Upgrade imgflow.")

@@ -60,7 +60,8 @@ def _architecture(card: Card) -> Settings:
     fixed = flatten({"model": card.network, "parametrization": card.parametrization})
     if "shape" in card.data:
         fixed |= {"data.channels": card.data["shape"][0], "data.size": card.data["shape"][1]}
-    fixed.pop("model.dropout", None)
+    for key in ("model.dropout", "model.rounding", "model.pretrained"):
+        fixed.pop(key, None)
     return {key: tuple(value) if isinstance(value, list) else value for key, value in fixed.items()}
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from imgflow.config.recipes import Settings, parse_arguments
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError
 from imgflow.training.commands import Context
+from imgflow.training.hardware import tf32
 from imgflow.training.ranks import launched
 
 
@@ -34,17 +36,29 @@ def take_out(settings: Settings, example: str) -> Path:
     return Path(settings.pop("out")).expanduser()
 
 
-def open_model(name: str, settings: Settings) -> Context:
-    """Takes `trust_code`, and the keys that change how the model samples, out of `settings`."""
+def plain_context(settings: Settings) -> Context:
+    """Takes `trust_code` out of the settings."""
     ranks = launched()
     trusted = options_of(load)["trust_code"].convert("trust_code", settings.pop("trust_code", False))
-    model = load(name, ranks.device, trusted)
+    return Context(ranks, lambda name: load(name, ranks.device, trusted))
+
+
+def open_model(name: str, settings: Settings) -> Context:
+    """Also takes the keys that change how the model samples out of the settings."""
+    context = plain_context(settings)
+    model = context.load(name)
     sampling = model.sampling(**{key: settings.pop(key) for key in model.card.sampling if key in settings})
-    return Context(ranks, model, sampling, run_settings(name))
+    return replace(context, model=model, sampling=sampling, run=run_settings(name))
 
 
 def call(function: Callable[..., Any], settings: Settings, context: Context, **fixed: Any) -> Any:
-    """Calls a task's command, whose signature says which keys it takes."""
+    """Calls a task's command. Its arguments are the keys that it takes, and so are the fields of one called `how`."""
     options = options_of(function, skip=["context", *fixed])
+    group = options.pop("how").type if "how" in options else None
+    grouped = options_of(group) if group else {}
     others = ["out", *context.model.card.sampling] if context.model else ["out"]
-    return function(context, **fixed, **convert_all(options, settings, also=others))
+    values = convert_all(options | grouped, settings, also=others)
+    if group:
+        values["how"] = group(**{name: values.pop(name) for name in grouped})
+    with tf32(True):
+        return function(context, **fixed, **values)

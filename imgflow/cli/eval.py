@@ -32,9 +32,8 @@ from imgflow.errors import UserError
 def run(arguments: list[str]) -> None:
     from imgflow.api.models import is_model
     from imgflow.api.tasks import parts_of
-    from imgflow.cli.arguments import call, one, open_model, split, take_out
+    from imgflow.cli.arguments import call, one, open_model, plain_context, split, take_out
     from imgflow.files import to_json, write_json
-    from imgflow.training.commands import Context
     from imgflow.training.ranks import launched
 
     paths, settings = split(arguments)
@@ -47,7 +46,10 @@ def run(arguments: list[str]) -> None:
         scores = call(parts_of(context.model.card.task).commands.evaluate, settings, context)
     else:
         scores = call(
-            parts_of(_task_of(name, settings)).commands.evaluate_samples, settings, Context(ranks), samples=name
+            parts_of(_task_of(name, settings)).commands.evaluate_samples,
+            settings,
+            plain_context(settings),
+            samples=name,
         )
     if ranks.main:
         print(to_json(scores, indent=2))

@@ -13,6 +13,8 @@ COMMANDS = {
     "sample": "draw images, points or text from a model",
     "eval": "score a model, or samples on disk",
     "prepare": "download, decode, audit and cache the data",
+    "study": "run a table of settings and seeds",
+    "report": "write one HTML page for runs or a study",
 }
 MISTAKE, DIVERGED, UNFINISHED = 2, 3, 75
 QUIET_LIBRARIES = {
@@ -20,7 +22,6 @@ QUIET_LIBRARIES = {
     "DIFFUSERS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
 }
 HELP = """\
 usage: imgflow COMMAND [key=value ...]

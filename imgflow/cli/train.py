@@ -23,8 +23,16 @@ from imgflow.config.values import REQUIRED, options_of
 
 def run(arguments: list[str]) -> None:
     from imgflow.api.training import train
+    from imgflow.cli.study import carry_out, take_schedule
+    from imgflow.study.plan import plan_sweep
 
-    train(None, parse_arguments(arguments))
+    words = [word for word in arguments if word not in ("--multirun", "-m")]
+    settings = parse_arguments(words)
+    if words == arguments:
+        train(None, settings)
+    else:
+        how = take_schedule(settings)
+        carry_out(plan_sweep(settings), *how)
 
 
 def usage() -> str:

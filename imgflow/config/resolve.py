@@ -19,7 +19,7 @@ from imgflow.files import fingerprint
 FREE_KEYS = frozenset(
     {"run_dir", *(f"train.{name}" for name in options_of(Train) if name not in ("batch_size", "precision"))}
 )
-PATH_KEYS = ("data.source", "init_from", "eval.weights", "model.pretrained")
+PATH_KEYS = ("data.source", "init_from", "eval.weights", "model.pretrained", "eval.judge", "eval.bertscore_model")
 KNOWN_SOURCES = ("digits", "cifar10", "celeba", "circle", "moons", "s_curve", "swiss_roll")
 PLAIN_SECTIONS = ("data", "ema", "train", "sample", "eval")
 

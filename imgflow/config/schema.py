@@ -20,7 +20,9 @@ class General:
     parametrization: Annotated[Literal["field", "x0", "direct", "edm", "ddpm"], Help("what the network predicts")] = (
         "field"
     )
-    weighting: Annotated[Literal["uniform", "min_snr", "smooth", "edm"], Help("of the residual, by time")] = "uniform"
+    weighting: Annotated[Literal["uniform", "min_snr", "smooth", "edm", "x0"], Help("of the residual, by time")] = (
+        "uniform"
+    )
 
 
 @dataclass(frozen=True)

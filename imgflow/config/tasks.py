@@ -9,6 +9,7 @@ from imgflow.config.values import Help
 Crop = Literal["center", "celeba140", "celeba148", "celeba128"]
 Features = Literal["inception", "dinov2", "pixels"]
 Shape = Literal["circle", "moons", "s_curve", "swiss_roll"]
+TextMetric = Literal["bleu", "bleu_copy", "bleu_source", "rouge", "rouge1", "rouge_l", "bertscore", "judge"]
 Origin = Literal["auto", "gaussian", "circle", "moons", "s_curve", "swiss_roll"]
 
 
@@ -117,6 +118,20 @@ class TextSampling(Sampling):
 
 
 @dataclass(frozen=True)
+class TextMetrics:
+    metrics: Annotated[tuple[TextMetric, ...], Help("of the final score")] = ("bleu", "rouge")
+    bertscore_model: Annotated[str, Help("the paper's")] = "microsoft/deberta-xlarge-mnli"
+    bertscore_layer: Annotated[int | None, Help("default: bert-score's tuned one", least=1)] = None
+    judge: Annotated[str, Help("any causal language model")] = "PKU-ONELab/Themis"
+    judge_n: Annotated[int, Help("outputs that it rates", least=1)] = 500
+
+
+@dataclass(frozen=True)
+class TextEval(TextMetrics, Eval):
+    pass
+
+
+@dataclass(frozen=True)
 class Sections:
     data: type
     model: type
@@ -127,5 +142,5 @@ class Sections:
 SECTIONS = {
     "images": Sections(ImageData, UNet, Sampling, ImageEval),
     "points": Sections(PointData, Mlp, Sampling, PointEval),
-    "text": Sections(TextData, Bert, TextSampling, Eval),
+    "text": Sections(TextData, Bert, TextSampling, TextEval),
 }

@@ -134,7 +134,13 @@ def edm(t: Tensor) -> Tensor:
     return state_variance(t).sqrt() / DATA_STD
 
 
-WEIGHTINGS: dict[str, Weighting] = {"uniform": torch.ones_like, "min_snr": min_snr, "smooth": smooth, "edm": edm}
+WEIGHTINGS: dict[str, Weighting] = {
+    "uniform": torch.ones_like,
+    "min_snr": min_snr,
+    "smooth": smooth,
+    "edm": edm,
+    "x0": torch.clone,  # t times the error of the velocity is the error of the clean sample
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Run folders to one self-contained HTML page, and its table to CSV."""

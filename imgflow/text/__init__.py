@@ -1,0 +1,1 @@
+"""Text: pairs of sentences, the BERT denoiser, decoding, and BLEU and its relatives."""

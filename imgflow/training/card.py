@@ -41,7 +41,7 @@ class Card:
         public |= {key: Path(value).name for key, value in public.items() if key.endswith(".name")}
         return cls(
             task=config.general.task,
-            network={"name": config.model.name, **config.model.options},
+            network={"name": config.model.name, **{name: public[f"model.{name}"] for name in config.model.options}},
             parametrization=config.general.parametrization,
             min_step=config.objective.build().min_step,
             sampling=asdict(config.sample),

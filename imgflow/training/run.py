@@ -17,6 +17,7 @@ from imgflow.training.card import CARD, FORMAT, Card, require_known_format
 from imgflow.training.checkpoints import Checkpoints
 
 RECORD, CONFIG, RESULT, LOCK = "imgflow-run.json", "config.yaml", "result.json", ".lock"
+STUDY = "study.json"  # in the folder above a study's runs
 # These shape no weight either. The data may move, because it is recognised by its content.
 MAY_CHANGE = FREE_KEYS | {"eval.every", "eval.final_multiple", "eval.final_steps", "data.source"}
 

@@ -1,0 +1,2 @@
+# BERT-base, which the defaults describe.
+model: {}

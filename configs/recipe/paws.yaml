@@ -1,0 +1,2 @@
+defaults: [qqp, _self_]
+data: {source: google-research-datasets/paws}

@@ -1,0 +1,52 @@
+"""The page. Pictures are embedded, nothing is fetched, and users' text is escaped."""
+
+import base64
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from imgflow.errors import UserError
+from imgflow.files import write_text
+from imgflow.report.curves import colour, draw_curves
+from imgflow.report.runs import Row, collect
+from imgflow.report.tables import tabulate, to_csv
+
+
+def write_report(paths: Sequence[Path], out: Path) -> list[Path]:
+    """Writes the page, and the table beside it as CSV."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"out={out} must end in .html.")
+    found = collect(paths)
+    tables, sections = tabulate(found.rows), []
+    for data in dict.fromkeys(row.entries[0].data for row in found.rows):
+        rows = [row for row in found.rows if row.entries[0].data == data]
+        sections.append(
+            {
+                "data": data,
+                "tables": [table for table in tables if table.data == data],
+                "curves": _embedded(draw_curves(rows)),
+                "rows": [{"label": row.label, "colour": colour(i), **_samples(row)} for i, row in enumerate(rows)],
+                "runs": [(row.label, entry) for row in rows for entry in row.entries],
+            }
+        )
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    write_text(out, template.render(found=found, sections=sections))
+    write_text(out.with_suffix(".csv"), to_csv(tables))
+    return [out, out.with_suffix(".csv")]
+
+
+def _samples(row: Row) -> dict[str, Any]:
+    file = next((entry.samples for entry in row.entries if entry.samples), None)
+    is_picture = file and file.suffix == ".png"
+    return {
+        "picture": _embedded(file.read_bytes()) if file and is_picture else None,
+        "text": file.read_text(encoding="utf-8") if file and not is_picture else None,
+    }
+
+
+def _embedded(png: bytes | None) -> str | None:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}" if png else None

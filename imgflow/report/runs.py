@@ -1,0 +1,120 @@
+"""Reads runs and studies, and sorts the runs into rows that differ only in their seeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from imgflow.config.recipes import shown
+from imgflow.config.resolve import FREE_KEYS
+from imgflow.errors import UserError
+from imgflow.files import read_json
+from imgflow.training.card import require_known_format
+from imgflow.training.journal import read_log
+from imgflow.training.run import STUDY, Run
+
+
+@dataclass
+class Entry:
+    run: Run
+    label: str = ""
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """With the hashes of the user's own code, which tell runs apart as settings do."""
+        code = {f"code of {name}": digest[:8] for name, digest in self.run.record["code"].items()}
+        return self.run.settings | code
+
+    @cached_property
+    def log(self) -> list[dict[str, Any]]:
+        return read_log(self.run.path)
+
+    @cached_property
+    def status(self) -> str:
+        """A run whose samples are not finite has diverged too, whatever its loss did."""
+        lost = any(next(iter(scores.values())) is None for scores in self.scores)
+        return "diverged" if lost else self.run.status
+
+    @cached_property
+    def scores(self) -> list[dict[str, Any]]:
+        """The final ones. An unfinished run has none: its best so far would not be comparable."""
+        result = self.run.result
+        if not result or self.run.status != "finished":
+            return []
+        best = self.run.best
+        return list(
+            result["scores"] or ([best.scores | {"protocol": f"{best.scores['protocol']}, selection"}] if best else [])
+        )
+
+    @property
+    def data(self) -> str:
+        return Path(str(self.settings["data.source"])).name
+
+    @property
+    def samples(self) -> Path | None:
+        """Those of `best/`, or else the newest."""
+        best, files = self.run.best, sorted((self.run.path / "samples").glob("step-*"))
+        chosen = [file for file in files if best and int(file.stem.removeprefix("step-")) == best.step]
+        return next(reversed(chosen or files), None)
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class Collection:
+    title: str
+    about: str
+    rows: list[Row]  # the first for each data set is its baseline
+    missing: int  # runs of a study that have not started
+
+
+def collect(paths: Sequence[Path]) -> Collection:
+    entries: dict[Path, Entry] = {}
+    about, missing = [], 0
+    for path in paths:
+        if Run(path).exists:
+            found = [Entry(Run(path))]
+        elif (path / STUDY).is_file():
+            study = read_json(path / STUDY)
+            require_known_format(study, path)
+            planned = [Entry(Run(path / run["folder"]), run["row"]) for run in study["runs"]]
+            found = [entry for entry in planned if entry.run.exists]
+            missing += len(planned) - len(found)
+            about.append(study["about"])
+        else:
+            found = [Entry(Run(child)) for child in sorted(path.glob("*")) if Run(child).exists]
+        if not found:
+            raise UserError(f"{path} is not a run, and holds none that has started.")
+        entries |= {entry.run.path.resolve(): entry for entry in found}
+    title = ", ".join(path.resolve().name for path in paths[:3]) + " and more" * (len(paths) > 3)
+    return Collection(title, " ".join(about), _rows(list(entries.values())), missing)
+
+
+def _rows(entries: list[Entry]) -> list[Row]:
+    def shaping(entry: Entry) -> dict[str, str]:
+        ignored = (FREE_KEYS - {"train.steps"}) | {"seed", "train.steps" * bool(entry.settings["train.minutes"])}
+        return {key: str(value) for key, value in entry.settings.items() if key not in ignored - {"train.minutes"}}
+
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(str((entry.label, shaping(entry), entry.run.record["data"])), []).append(entry)
+    rows = []
+    for group in groups.values():
+        peers = [other for other in entries if other.data == group[0].data]
+        given = {key for other in peers for key in other.run.record["given"]} | {
+            "recipe",
+            "code of objective",
+            "code of model",
+        }
+        mine = shaping(group[0])
+        differing = [
+            key for key in mine if key in given and any(shaping(other).get(key) != mine[key] for other in peers)
+        ]
+        named = " ".join(f"{shown(key)}={mine[key]}" for key in differing)
+        rows.append(Row(group[0].label or named or group[0].settings["recipe"], group))
+    return rows

@@ -1,0 +1,140 @@
+"""Text, as the trainer sees it."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from imgflow.config.resolve import Config
+from imgflow.config.tasks import TextMetrics, TextSampling
+from imgflow.errors import UserError
+from imgflow.files import fingerprint, write_text
+from imgflow.text.corpus import load_corpus
+from imgflow.text.layouts import Sentences
+from imgflow.text.metrics import require_text_extra
+from imgflow.text.model import TextModel
+from imgflow.text.scoring import measure, spread, write_for
+from imgflow.text.vocabulary import commonest_tokens, encode, load_tokenizer
+from imgflow.training.card import Card
+from imgflow.training.hardware import upload
+from imgflow.training.hub import is_hub_id
+from imgflow.training.ranks import Ranks
+from imgflow.training.seeds import epoch_indices, seeded
+from imgflow.training.task import Examples, Request, Scores, Selection
+from imgflow.training.trained import copy_weights
+
+SORTED_TOGETHER = 128  # batches
+SHOWN = 12
+
+
+class Tokenised:
+    """A split's pairs, cut to what the layout holds."""
+
+    def __init__(self, sources: Sentences, targets: Sentences, model: TextModel) -> None:
+        layout, pairs = model.layout, [pair for pair in zip(sources, targets, strict=True) if all(pair)]
+        self.sources = [source[: layout.max_source] for source, _ in pairs]
+        self.targets = [target[: layout.room(len(kept))] for (_, target), kept in zip(pairs, self.sources, strict=True)]
+        self.cut = sum(
+            pair != kept for pair, kept in zip(pairs, zip(self.sources, self.targets, strict=True), strict=True)
+        )
+        self.lengths = np.array([len(source) for source in self.sources])
+        self._group = lru_cache(maxsize=2)(self._sorted_batches)
+
+    def batch(self, index: int, size: int, seed: int) -> list[int]:
+        """Pairs of like length. The shuffled stream is sorted a group of batches at a time."""
+        count = min(SORTED_TOGETHER, max(1, len(self.lengths) // size))
+        return list(self._group(index // count, count, size, seed)[index % count].tolist())
+
+    def _sorted_batches(self, group: int, count: int, size: int, seed: int) -> np.ndarray:
+        rows = epoch_indices(len(self.lengths), seed, group * count * size, count * size).numpy()
+        batches = rows[np.argsort(self.lengths[rows], kind="stable")].reshape(count, size)
+        return np.asarray(batches[torch.randperm(count, generator=seeded(seed, "buckets", group)).numpy()])
+
+
+class TextTask:
+    selection = Selection("ibleu", higher_is_better=True)
+    gaussian_noise = True
+
+    def __init__(self, config: Config, ranks: Ranks, origin: TextModel | None = None) -> None:
+        require_text_extra()
+        self.config, self.ranks, data = config, ranks, config.data
+        self.corpus = load_corpus(data.source, (data.source_column, data.target_column))
+        train, valid = self.corpus.splits["train"][: data.limit], self.corpus.splits["valid"]
+        self.fingerprint = fingerprint(train, valid)
+        tokenizer = origin.tokenizer if origin else load_tokenizer(config.model.options["pretrained"])
+        tokens = [[encode(tokenizer, side) for side in zip(*pairs, strict=True)] for pairs in (train, valid)]
+        self.model = self._new_model(tokenizer, tokens[0], origin)
+        self.train, self.valid = (Tokenised(sources, targets, self.model) for sources, targets in tokens)
+        self.held_out = len(self.valid.sources)
+        if not self.train.sources:
+            raise UserError(
+                f"The tokenizer finds no token in the pairs of {data.source}. Name another in model.pretrained."
+            )
+        dropped = {**self.corpus.dropped, "with no tokens": len(train) - len(self.train.sources)}
+        self.summary = (
+            f"{len(self.train.sources):,} pairs, {len(valid):,} for validation and "
+            f"{len(self.corpus.splits.get('test', [])):,} for test; {self.train.cut:,} cut to fit"
+        ) + "".join(f"; {count:,} dropped {why}" for why, count in dropped.items() if count)
+
+    def _new_model(self, tokenizer: Any, sides: Sequence[Sentences], origin: TextModel | None) -> TextModel:
+        data, settings = self.config.data, self.config.model.build()
+        if origin:
+            tokens = origin.denoiser.network.tokens.clone()
+        else:
+            tokens = torch.from_numpy(commonest_tokens(tokenizer, [*sides[0], *sides[1]], settings.vocabulary))
+        description = {
+            "source": data.source if is_hub_id(data.source) else None,
+            "content": self.fingerprint,
+            "tokens": len(tokens),
+            "max_length": data.max_length,
+            "buckets": data.buckets,
+            "guidable": data.source_dropout > 0,
+        }
+        card = Card.of(self.config, description, origin.card if origin else None)
+        network = TextModel.new_network(card, tokens)
+        if origin:
+            copy_weights(origin.denoiser.network, network)
+        elif settings.init != "random":
+            network.take_pretrained(settings.pretrained)
+        return TextModel(card, network, tokenizer, self.ranks.device)
+
+    def examples(self, request: Request) -> Examples:
+        split, layout = self.valid if request.held_out else self.train, self.model.layout
+        rows = split.batch(request.index, request.size, request.seed)
+        longest = self.model.longest([split.sources[row] for row in rows])
+        sources, targets = ([side[row] for row in rows[request.rows]] for side in (split.sources, split.targets))
+        symbols, weights = layout.target(sources, targets, longest)
+        arrays = {"source": layout.source(sources, longest), "target": symbols, "weight": weights.astype(np.float32)}
+        condition = {name: upload(torch.from_numpy(array), self.ranks.device) for name, array in arrays.items()}
+        noise = request.normal(layout.slots(longest), self.config.model.options["embedding"])
+        condition |= {"hidden": request.chance(self.config.data.source_dropout), "guesses": request.chance(0.5)}
+        return Examples(condition["target"], noise, condition)
+
+    def prepare_evaluation(self) -> None:
+        """Scoring one pair fetches the models that rate the final outputs."""
+        pairs, how = self.corpus.splits["valid"][:1], self.config.eval
+        self.ranks.on_main(
+            lambda: measure(how, self.model.tokenizer, pairs, [pairs[0].source], None, self.ranks.device)
+        )
+
+    def score(self, model: TextModel, sampling: TextSampling, n: int, seed: int, final: bool) -> Scores:
+        name, pairs = self.corpus.split(None if final else "valid")
+        pairs, how = spread(pairs, n), self.config.eval if final else TextMetrics(metrics=("bleu",))
+        texts, effort = write_for(model, pairs, sampling, seed, self.ranks)
+
+        def scored() -> Scores:
+            outputs = texts or [""] * len(pairs)
+            self._shown = [(pair.source, text, pair.target) for pair, text in zip(pairs[:SHOWN], outputs, strict=False)]
+            scores = measure(how, model.tokenizer, pairs, outputs, None, self.ranks.device)
+            return scores if texts else {k: math.nan if isinstance(v, float) else v for k, v in scores.items()}
+
+        return self.ranks.on_main(scored) | {"split": name} | effort
+
+    def preview(self, stem: Path) -> Path:
+        text = "\n".join("source     {}\noutput     {}\nreference  {}\n".format(*row) for row in self._shown)
+        write_text(stem.with_suffix(".txt"), text)
+        return stem.with_suffix(".txt")
