@@ -13,6 +13,7 @@ COMMANDS = {
     "sample": "draw images, points or text from a model",
     "eval": "score a model, or samples on disk",
     "prepare": "download, decode, audit and cache the data",
+    "tune": "fit a few-step solver to a model",
     "study": "run a table of settings and seeds",
     "report": "write one HTML page for runs or a study",
 }

@@ -42,8 +42,7 @@ def usage() -> str:
         "",
         "keys, with the defaults that a recipe may change:",
     ]
-    for prefix, kind in (("", General), ("train.", Train), ("ema.", Ema)):
-        lines += _keys(prefix, kind)
+    lines += [*_keys("", General), *_keys("train.", Train), *_keys("ema.", Ema)]
     lines += ["  optimizer=adamw|muon", *_keys("optimizer.", Muon)]
     for section in ("objective", "coupling", "times", "schedule"):
         for name, kind in BUILT_IN[section].items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache
+from importlib.resources import files
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-import imgflow.configs
 from imgflow.config.choices import CHOICES
 from imgflow.errors import UserError, suggest
 
 Settings = dict[str, Any]  # flat, with dotted keys; a choice's own key is `<section>.name`
-ROOT = Path(imgflow.configs.__file__).resolve().parent
+ROOT = Path(str(files("imgflow.configs"))).resolve()
 DEFAULT_RECIPE = "digits"
 
 

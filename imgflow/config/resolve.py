@@ -143,7 +143,12 @@ def _construct(label: str, kind: type, options: Settings) -> Any:
 def _suggest_key(key: str, flat: Mapping[str, Any]) -> str:
     if key in PLAIN_SECTIONS:
         return f"It is a section: set {key}.<name>, which `imgflow train --help` lists."
-    kinds = {"ema": Ema, "train": Train, "optimizer": AdamW, **vars(SECTIONS.get(flat.get("task"), SECTIONS["images"]))}
+    kinds = {
+        "ema": Ema,
+        "train": Train,
+        "optimizer": AdamW,
+        **vars(SECTIONS.get(flat.get("task", ""), SECTIONS["images"])),
+    }
     keys = [f"{section}.{name}" for section, kind in kinds.items() for name in options_of(kind)]
     if homes := [known for known in keys if known.endswith(f".{key}")]:
         return f"Did you mean {' or '.join(homes)}?"

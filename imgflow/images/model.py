@@ -70,7 +70,7 @@ class ImageModel(Trained):
             write_weights(module, folder / name)
 
     def _write_pipeline(self, folder: Path, network: ImageNetwork) -> None:
-        """diffusers' unconditional pipeline samples a plain field rightly. Any other model must not be taken for one."""
+        """diffusers' unconditional pipeline samples a plain field rightly. No other model may pass for one."""
         plain = self.card.parametrization == "field" and not network.extras
         index: dict[str, Any] = {"_class_name": "DDPMPipeline" if plain else "ImgflowPipeline"}
         index["unet"] = ["diffusers", "UNet2DModel"]

@@ -46,17 +46,17 @@ class ImageTask:
         self.fingerprint = fingerprint(
             images.audit.content, self.classes and images.labels[: images.audit.train].tolist()
         )
-        audit = images.audit
-        self.summary = (
-            f"{len(self.train_rows):,} {'grey' if audit.channels == 1 else 'colour'} pictures of {audit.size}x{audit.size}"
-            f", and {self.held_out:,} for validation"
-            + f", in {len(self.classes)} classes" * bool(self.classes)
-            + f"; {len(audit.bad):,} bad files left out" * bool(audit.bad)
-            + f"; {len(audit.ignored):,} other files ignored" * bool(audit.ignored)
-        )
         self.model = self._new_model(origin)
         self._scorers: dict[int, Scorer] = {}
         self._shown: list[Tensor] = []
+
+    @property
+    def summary(self) -> str:
+        audit = self.images.audit
+        kind = f"{'grey' if audit.channels == 1 else 'colour'} pictures of {audit.size}x{audit.size}"
+        notes = {"classes": self.classes, "bad files left out": audit.bad, "other files ignored": audit.ignored}
+        counts = "".join(f"; {len(items):,} {what}" for what, items in notes.items() if items)
+        return f"{len(self.train_rows):,} {kind}, and {self.held_out:,} for validation{counts}"
 
     def _new_model(self, origin: ImageModel | None) -> ImageModel:
         audit, source = self.images.audit, self.data.source

@@ -54,7 +54,7 @@ class ImageNetwork(nn.Module):
             self.extras["step"] = StepEmbedding(width)
         if classes:
             self.extras["label"] = nn.Embedding.from_pretrained(torch.zeros(classes + 1, width), False, classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor, t: Tensor, d: Tensor, label: Tensor | None = None) -> Tensor:
         inputs = {"step": d, "label": label}

@@ -1,6 +1,7 @@
 """A task's network, with all that turns it into a `flow.Model`."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +31,7 @@ class Denoiser(nn.Module):
         half = self.compute_dtype != torch.float32
         with torch.autocast(x.device.type, self.compute_dtype if half else None, half, cache_enabled=False):
             if self.recompute and torch.is_grad_enabled():
-                output = checkpoint(self.network, x, t, d, use_reentrant=False, **condition)
+                output = checkpoint(partial(self.network, **condition), x, t, d, use_reentrant=False)
             else:
                 output = self.network(x, t, d, **condition)
         return output.to(x.dtype)

@@ -37,7 +37,8 @@ def diagnose(loss: Loss, task: Task, config: Config, step: int, room: int) -> di
 
 
 def _gradient_norms(loss: Loss, parts: list[MicroBatch], batches: Batches) -> dict[str, Tensor]:
-    weights, values = [weight for weight in loss.parameters() if weight.requires_grad], {}
+    weights = [weight for weight in loss.parameters() if weight.requires_grad]
+    values: dict[str, Tensor] = {}
     for time in TIMES:
         norms = []
         for part in parts:

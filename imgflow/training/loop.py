@@ -169,7 +169,7 @@ class Trainer:
         self.ranks.on_main(lambda: self.task.model.save(self.run.path / "last"))
 
     def _report(self) -> None:
-        train, tags = self.config.train, {}
+        train, tags = self.config.train, dict[str, Any]()
         evaluate, last = self._evaluation_due(), self.step == self.steps
         if evaluate or last or self._due(train.validate_every):
             tags |= self.evaluation.validation_loss()

@@ -51,11 +51,14 @@ class Selection(NamedTuple):
 
 
 class Task(Protocol):
-    summary: str  # the data, in a line
     fingerprint: str  # of the data's content
     selection: Selection
     held_out: int  # how many examples are kept for validation
     gaussian_noise: bool
+
+    @property
+    def summary(self) -> str:
+        """The data, in a line."""
 
     @property
     def model(self) -> Trained:

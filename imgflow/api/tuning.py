@@ -1,0 +1,53 @@
+"""Fits a few-step solver to a model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from imgflow.config.values import Help
+from imgflow.console import Progress, say
+from imgflow.errors import Diverged, UserError
+from imgflow.files import require_vacant
+from imgflow.flow.fitted import fit_solver, record
+from imgflow.flow.grids import GRIDS
+from imgflow.flow.model import Time
+from imgflow.training.commands import Context, Seed
+
+FINE_STEPS = 80
+FIT_SEED = 2**31  # far from the seeds that people sample with
+VALUES_TO_FIT, MIN_PATHS = 8192, 16
+
+
+@torch.no_grad()
+def tune(
+    context: Context,
+    out: Path,
+    steps: Annotated[int, Help("Say how many network calls a sample may take.", least=1, most=FINE_STEPS // 2)],
+    n: Annotated[int | None, Help("", least=1)] = None,
+    seed: Seed = FIT_SEED,
+) -> None:
+    """Saves the model to `out`, with the fitted solver as its default."""
+    model, sampling = context.model, context.sampling
+    if model.card.task == "text" or model.card.parametrization == "direct":
+        raise UserError("A solver is fitted to the instantaneous field of images or points, and this model has none.")
+    require_vacant(out)
+    rows = range(n or max(MIN_PATHS, VALUES_TO_FIT // model.noise(seed, range(1)).numel()))
+    velocity = model.velocity_of(rows, sampling.guidance)
+    grid = GRIDS["karras" if sampling.grid == "karras" else "uniform"](FINE_STEPS)
+    with Progress("fitting", None, "call") as progress:
+
+        def watched(x: Tensor, t: Time, d: Time) -> Tensor:
+            progress.advance()
+            return torch.as_tensor(velocity(x, t, d))
+
+        paths = record(watched, model.noise(seed, rows).to(model.device), grid)
+        if not paths.states.isfinite().all():
+            raise Diverged("The model's samples are not finite numbers, so no solver can be fitted to them.")
+        solver, error = fit_solver(watched, paths, steps)
+    model.card.fitted, model.card.scores = asdict(solver), {}
+    model.card.sampling = asdict(sampling) | {"solver": "fitted", "steps": steps}
+    model.save(out)
+    say(f"In {steps} steps, the {len(rows)} samples of the fit end {error:.4f} (RMS) from those of {FINE_STEPS} steps.")

@@ -1,0 +1,188 @@
+"""One step: its batch, its optimizer and its average."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from kit import assert_same, state, tiny, train
+from torch import nn
+
+from imgflow import UserError
+from imgflow.api.tasks import parts_of
+from imgflow.config import schema
+from imgflow.config.resolve import resolve
+from imgflow.training import hardware
+from imgflow.training.batches import Batches, check_divisible
+from imgflow.training.ema import ema_decay
+from imgflow.training.learner import Learner
+from imgflow.training.optimizers import Optimizer, learning_rate
+from imgflow.training.ranks import Ranks
+from imgflow.training.seeds import epoch_indices
+
+CPU = torch.device("cpu")
+
+
+def prepared(recipe="digits", **changes):
+    config = resolve(recipe, tiny(recipe, **changes))
+    return config, parts_of(config.general.task).task(config, Ranks(CPU))
+
+
+def joined(task, config, count, index=3):
+    micros = [
+        micro for rank in range(count) for micro in Batches(task, config, Ranks(CPU, rank, count), "train")(index)
+    ]
+    return [
+        torch.cat(part)
+        for part in zip(*((m.examples.data, m.examples.noise, m.draw.t, m.draw.d) for m in micros), strict=True)
+    ]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+@given(
+    st.sampled_from([2, 3, 4, 6]),
+    st.integers(1, 7),
+    st.sampled_from(["ot", "sinkhorn"]),
+    st.none() | st.integers(2, 13),
+)
+def test_the_global_batch_is_the_same_however_it_is_split(count, micro, coupling, group):
+    shared = {"train__batch_size": 12, "coupling": coupling, "coupling__group": group, "objective": "shortcut"}
+    config, task = prepared("points", **shared)
+    split = resolve("points", tiny("points", **shared, train__micro_batch=micro))
+    whole = joined(task, config, 1)
+    assert_same(joined(task, split, count), whole)
+    assert len(whole[1].unique(dim=0)) == 12
+
+
+@pytest.mark.parametrize(("size", "batch"), [(10, 4), (3, 8)])
+def test_each_epoch_sees_every_example_once(size, batch):
+    stream = torch.cat([epoch_indices(size, 0, step * batch, batch) for step in range(size * 2)]).reshape(-1, size)
+    assert all(sorted(epoch) == list(range(size)) for epoch in stream.tolist())
+    assert len(stream.unique(dim=0)) > 1
+
+
+def test_a_batch_that_does_not_divide_is_refused_with_sizes_that_do():
+    with pytest.raises(UserError, match="Use 9 or 12"):
+        check_divisible(10, 3)
+
+
+def test_the_learning_rate_rises_rests_and_falls():
+    rates = [learning_rate(schema.AdamW(lr=1.0, warmup=40, decay=0.2), step, 100, 10) for step in (1, 4, 81, 91, 100)]
+    assert rates == pytest.approx([0.25, 1, 1, 0.5, 0.05])
+
+
+def test_the_average_warms_up_and_is_counted_in_samples():
+    ema = schema.Ema(half_life=1000)
+    assert ema_decay(ema, 1, 100) < 1e-5
+    assert ema_decay(ema, 10**6, 100) ** 10 == pytest.approx(0.5) == ema_decay(ema, 10**6, 500) ** 2
+
+
+def backward(layer, scale=100.0):
+    (scale * layer(torch.linspace(-1, 1, 20 * 16).sin().mul(40).cos().reshape(20, 16)).square().mean()).backward()
+
+
+def test_adamw_is_torchs_after_clipping():
+    ours = nn.Linear(16, 24, bias=False)
+    theirs = deepcopy(ours)
+    optimizer = Optimizer(ours, [], schema.AdamW(weight_decay=0.1, clip=0.5), torch.float32)
+    reference = torch.optim.AdamW(theirs.parameters(), 1e-2, (0.9, 0.99), weight_decay=0.1)
+    for scale in (100.0, 0.01, 5.0):
+        backward(ours, scale), backward(theirs, scale)
+        torch.testing.assert_close(optimizer.step(1e-2), nn.utils.clip_grad_norm_(theirs.parameters(), 0.5))
+        reference.step(), reference.zero_grad()
+    torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+def test_muon_is_torchs():
+    ours = nn.Linear(16, 24, bias=False)
+    theirs, start = deepcopy(ours), ours.weight.detach().clone()
+    optimizer = Optimizer(ours, [ours.weight], schema.Muon(weight_decay=0.1, clip=0), torch.float32)
+    reference = torch.optim.Muon(theirs.parameters(), 1e-2, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for grad in torch.randn(3, 24, 16):
+        ours.weight.grad, theirs.weight.grad = grad.clone(), grad.clone()
+        optimizer.step(1e-2), reference.step()
+    assert (ours.weight - theirs.weight).norm() < 0.05 * (ours.weight - start).norm()
+
+
+@pytest.mark.parametrize("kind", [schema.AdamW, schema.Muon])
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_a_step_that_is_not_finite_changes_nothing(kind, poison):
+    layer = nn.Linear(16, 24)
+    optimizer = Optimizer(layer, [layer.weight], kind(weight_decay=0.1), torch.float32)
+    names = {id(weight): name for name, weight in layer.named_parameters()}
+    backward(layer), optimizer.step(1e-2)
+    before = deepcopy(layer.state_dict() | optimizer.state(names))
+    backward(layer)
+    layer.bias.grad[0] = poison
+    assert not optimizer.step(1e-2).isfinite()
+    assert_same(layer.state_dict() | optimizer.state(names), before)
+
+
+@pytest.mark.parametrize(
+    ("features", "chosen"), [({}, "fp32"), ({"avx512_bf16": True}, "bf16"), ({"amx_bf16": True}, "bf16")]
+)
+def test_bf16_is_chosen_only_with_the_instructions(monkeypatch, features, chosen):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert hardware.choose_precision("auto", CPU, needs_fp32=False) == chosen
+
+
+@pytest.mark.parametrize(("precision", "objective"), [("bf16", "shortcut"), ("bf16", "meanflow"), ("fp16", "flow")])
+def test_half_precision_follows_fp32(precision, objective):
+    from imgflow.training.journal import read_log
+
+    lines = [
+        read_log(train(train__precision=p, objective=objective, eval__every=0).path)[-1] for p in ("fp32", precision)
+    ]
+    assert lines[1]["train/skipped"] == 0
+    for tag in ("train/loss", "train/grad_norm"):
+        assert lines[0][tag] != lines[1][tag] == pytest.approx(lines[0][tag], rel=0.1)
+
+
+def test_gradient_checkpointing_changes_no_weight():
+    shared = {"objective": "unrolled", "model__dropout": 0.2, "eval__every": 0}
+    runs = [train(run_dir=str(on), train__gradient_checkpointing=on, **shared) for on in (False, True)]
+    assert_same(*map(state, runs), 1e-6)
+
+
+def test_with_gradient_checkpointing_a_long_window_keeps_less_than_one_plain_step():
+    def kept(window, checkpointing):
+        config, task = prepared(
+            objective="unrolled", objective__window=window, train__gradient_checkpointing=checkpointing
+        )
+        learner, sizes = Learner(config, task.model.denoiser, Ranks(CPU)), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
+            learner.loss(Batches(task, config, Ranks(CPU), "train")(0)[0])
+        return sum(sizes)
+
+    assert kept(10, False) > 9 * kept(1, False) and kept(10, True) < kept(1, False) / 10
+
+
+def test_an_image_step_compiles_once_as_one_graph():
+    config, task = prepared(data__labels=True, model__dropout=0.1)
+    learner, graphs = Learner(config, task.model.denoiser, Ranks(CPU)), []
+    learner.forward = torch.compile(
+        learner.loss, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    with Batches(task, config, Ranks(CPU), "train") as batches:
+        for step in range(1, 4):
+            learner.step(step, 3, batches(step))
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_step_reads_nothing_back_to_the_host(optimizer):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    config, task = prepared(optimizer=optimizer, objective="shortcut", data__labels=True, data__augment="flip")
+    learner, operations = Learner(config, task.model.denoiser, Ranks(CPU)), set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            operations.add(function.__name__.partition(".")[0])
+            return function(*args, **kwargs or {})
+
+    with Batches(task, config, Ranks(CPU), "train") as batches, Recorder():
+        learner.step(1, 3, batches(0))
+    assert "_fused_adamw_" in operations
+    assert not operations & {"_local_scalar_dense", "item", "nonzero", "equal", "masked_select"}
