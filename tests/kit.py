@@ -87,6 +87,10 @@ def timeless_log(run):
     ]
 
 
+def numbers(line):
+    return {name: value for name, value in line.items() if not isinstance(value, str)}
+
+
 def picture(seed=0, size=(16, 16)):
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), np.uint8))
 

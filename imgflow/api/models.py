@@ -46,7 +46,7 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
         return open_ddpm(path, repo, device)
     if Run(path).exists:
         raise UserError(f"{name} has saved no model yet. Let it train until its first checkpoint.")
-    raise UserError(f"{name} is not a run or a model: it has neither {CARD} nor {INDEX}.")
+    raise UserError(f"{name} is not a run or a model: it has no {CARD}. To score samples, add reference=.")
 
 
 def run_settings(name: str) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def tune(
     require_vacant(out)
     rows = range(n or max(MIN_PATHS, VALUES_TO_FIT // model.noise(seed, range(1)).numel()))
     velocity = model.velocity_of(rows, sampling.guidance)
-    grid = GRIDS["karras" if sampling.grid == "karras" else "uniform"](FINE_STEPS)
+    grid = GRIDS["uniform" if sampling.grid == "dyadic" else sampling.grid](FINE_STEPS)
     with Progress("fitting", None, "call") as progress:
 
         def watched(x: Tensor, t: Time, d: Time) -> Tensor:

@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> None:
     out = take_out(settings, "out=scores.json") if "out" in settings else None
     if out and out.is_dir():
         raise UserError(f"out={out} is a folder. Name a file, such as out=scores.json.")
-    if is_model(name) and not ("reference" in settings and _is_hub_data(name)):
+    if "reference" not in settings or (is_model(name) and not _is_hub_data(name)):
         context = open_model(name, settings)
         scores = call(parts_of(context.model.card.task).commands.evaluate, settings, context)
     else:

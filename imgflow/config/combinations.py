@@ -18,7 +18,7 @@ def _general(config: Config) -> Iterator[str]:
     train, coupling = config.train, config.coupling.build()
     if not train.steps and not train.minutes:
         yield "The run has no length. Set train.steps or train.minutes."
-    if coupling.group and not coupling.pairs:
+    if coupling.group and not coupling.pairs and "coupling.group" in config.given:
         yield "coupling.group has no effect with coupling=independent. Choose ot or sinkhorn."
     if config.general.parametrization == "ddpm" and not config.general.init_from:
         yield "parametrization=ddpm belongs to a pretrained DDPM. Name one with init_from."

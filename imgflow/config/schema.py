@@ -8,7 +8,7 @@ from imgflow.config.values import Help
 TaskName = Literal["images", "points", "text"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 SolverName = Literal["euler", "heun", "multistep", "dopri5", "fitted"]
-GridName = Literal["uniform", "karras", "dyadic"]
+GridName = Literal["uniform", "karras", "log_sigma", "dyadic"]
 
 
 @dataclass(frozen=True)

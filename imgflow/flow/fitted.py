@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 import torch
@@ -10,9 +10,6 @@ from torch import Tensor
 
 from imgflow.flow.model import Time, Velocity
 from imgflow.flow.solvers import multistep
-
-# How much more an error counts when it is made early. It depends on the data, so each value is tried.
-EARLINESS = (0.0, 0.5, 1.0, 1.5)
 
 
 @dataclass(frozen=True)
@@ -51,14 +48,11 @@ def record(velocity: Velocity, noise: Tensor, times: Sequence[float]) -> Traject
 
 
 def fit_solver(velocity: Velocity, paths: Trajectories, steps: int) -> tuple[FittedSolver, float]:
-    """The best solver over a few choices of times, and its RMS error at the end of the paths."""
-    choices = dict.fromkeys(choose_stops(paths, steps, earliness) for earliness in EARLINESS)
-    return min((fit_weights(velocity, paths, stops) for stops in choices), key=lambda fit: fit[1])
+    """The solver, and its RMS error at the end of the paths.
 
-
-def fit_weights(velocity: Velocity, paths: Trajectories, stops: Sequence[int]) -> tuple[FittedSolver, float]:
-    """Least squares, step by step on the solver's own states, so that each step also corrects the earlier ones."""
-    x = paths.states[0]
+    Each step is a least-squares fit on the solver's own states, so it also corrects the steps before it.
+    """
+    stops, x = cheapest_stops(euler_errors(paths), steps), paths.states[0]
     basis, weights = [x], []
     for here, there in pairwise(stops):
         basis.append(velocity(x, paths.times[here], 0.0) if here else paths.velocities[0])
@@ -70,53 +64,17 @@ def fit_weights(velocity: Velocity, paths: Trajectories, stops: Sequence[int]) -
     return FittedSolver([paths.times[stop] for stop in stops], weights), error
 
 
-def choose_stops(paths: Trajectories, steps: int, earliness: float) -> tuple[int, ...]:
-    """Which of the fine grid's times to stop at. It makes no network call.
-
-    Dynamic programming over Euler's errors gives a start. Then each stop moves while that lowers the errors that
-    remain when a step may use all the velocities before it.
-    """
-    count, times = len(paths.velocities), np.array(paths.times)
-    vectors = torch.cat([paths.states, paths.velocities]).flatten(1).double()
-    gram = (vectors @ vectors.T).cpu().numpy()
-    importance = (1.05 - times) ** -earliness
-
-    def cost(stops: Sequence[int]) -> float:
-        total = 0.0
-        for i, there in enumerate(stops[1:]):
-            known = [0, stops[i], *(count + 1 + stop for stop in stops[: i + 1])]
-            overlap = gram[known, there]
-            explained = overlap @ np.linalg.lstsq(gram[np.ix_(known, known)], overlap, rcond=1e-12)[0]
-            total += importance[there] * max(gram[there, there] - explained, 0) ** 0.5
-        return total
-
-    stops = _cheapest_stops(_euler_errors(gram, times) * importance, steps)
-    best, improved = cost(stops), True
-    while improved:
-        improved = False
-        for moved in _moves(stops):
-            if (found := cost(moved)) < best:
-                stops, best, improved = moved, found, True
-                break
-    return tuple(stops)
+def euler_errors(paths: Trajectories) -> np.ndarray:
+    """`|x_i - (t_i - t_j) v_i - x_j|` at `[i, j]`, and infinity unless `i < j`."""
+    errors = np.full((len(paths.velocities), len(paths.times)), np.inf)
+    for i, j in combinations(range(len(paths.times)), 2):
+        landing = paths.states[i] - (paths.times[i] - paths.times[j]) * paths.velocities[i]
+        errors[i, j] = torch.dist(landing, paths.states[j]).item()
+    return errors
 
 
-def _moves(stops: list[int]) -> list[list[int]]:
-    """Each inner stop, or all from it on, shifted by one."""
-    spans = [(i, end) for i in range(1, len(stops) - 1) for end in (i + 1, len(stops) - 1)]
-    moved = [[s + shift * (i <= k < end) for k, s in enumerate(stops)] for i, end in spans for shift in (-1, 1)]
-    return [candidate for candidate in moved if all(a < b for a, b in pairwise(candidate))]
-
-
-def _euler_errors(gram: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """`|x_i - (t_i - t_j) v_i - x_j|` for `i < j`, from the Gram matrix of the states and then the velocities."""
-    i, j = np.arange(len(times) - 1)[:, None], np.arange(len(times))[None]
-    v, d = len(times) + i, times[i] - times[j]
-    squares = gram[i, i] + gram[j, j] - 2 * gram[i, j] + d**2 * gram[v, v] - 2 * d * (gram[i, v] - gram[j, v])
-    return np.where(i < j, np.sqrt(squares.clip(0)), np.inf)
-
-
-def _cheapest_stops(errors: np.ndarray, steps: int) -> list[int]:
+def cheapest_stops(errors: np.ndarray, steps: int) -> list[int]:
+    """The way from the first time to the last, in `steps` steps, of least summed error: dynamic programming."""
     totals, sources = errors[0], []
     for _ in range(steps - 1):
         through = totals[:-1, None] + errors

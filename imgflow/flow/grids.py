@@ -14,6 +14,13 @@ def karras(steps: int, sigma_max: float = 80.0, sigma_min: float = 0.002, rho: f
     return [1.0, *(sigma / (1 + sigma) for sigma in sigmas), 0.0]
 
 
+def log_sigma(steps: int, sigma_max: float = 80.0) -> list[float]:
+    """`log(sigma)` evenly spaced, down to a level that falls as the steps grow. It suits a DDPM at few steps."""
+    ratio = 1.2 / steps / sigma_max
+    sigmas = [sigma_max * ratio ** (i / steps) for i in range(1, steps)]
+    return [1.0, *(sigma / (1 + sigma) for sigma in sigmas), 0.0]
+
+
 def dyadic(steps: int) -> list[float]:
     """Any number of steps that a shortcut model was trained on: powers of two, each from a multiple of itself."""
     coarse = 1 << (steps.bit_length() - 1)
@@ -21,4 +28,9 @@ def dyadic(steps: int) -> list[float]:
     return uniform(2 * coarse)[: 2 * halved] + uniform(coarse)[halved:]
 
 
-GRIDS: dict[str, Callable[[int], list[float]]] = {"uniform": uniform, "karras": karras, "dyadic": dyadic}
+GRIDS: dict[str, Callable[[int], list[float]]] = {
+    "uniform": uniform,
+    "karras": karras,
+    "log_sigma": log_sigma,
+    "dyadic": dyadic,
+}

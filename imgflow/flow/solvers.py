@@ -28,12 +28,16 @@ def heun(velocity: Velocity, x: Tensor, times: Sequence[float]) -> Tensor:
 
 
 def multistep(velocity: Velocity, x: Tensor, times: Sequence[float]) -> Tensor:
-    """Second order, one call a step: Adams-Bashforth, which extrapolates the last two velocities to mid-step."""
-    previous: tuple[Tensor, float] | None = None
+    """Second order, one call a step: Adams-Bashforth predicts, and the next call's velocity corrects for free."""
+    previous: tuple[Tensor, Tensor, float] | None = None
     for t, t_next in pairwise(times):
         v, d = velocity(x, t, 0.0), t - t_next
-        x = x - d * (v if previous is None else v + (v - previous[0]) * (d / (2 * previous[1])))
-        previous = v, d
+        mid_step = v
+        if previous is not None:
+            x_before, v_before, d_before = previous
+            x = x_before - d_before * (v_before + v) / 2
+            mid_step = v + (v - v_before) * (d / (2 * d_before))
+        previous, x = (x, v, d), x - d * mid_step
     return x
 
 

@@ -63,7 +63,7 @@ def _card(unet: UNet2DModel, scheduler: DDPMScheduler) -> Card:
         network={"name": "pretrained", **asdict(settings)},
         parametrization="ddpm",
         min_step=None,
-        sampling=asdict(Sampling("multistep", 20, "karras")),
+        sampling=asdict(Sampling("multistep", 20, "log_sigma")),
         data={"shape": [config.in_channels, *size], "classes": []},
         ddpm={"log_sigmas": (-signal.logit() / 2).tolist(), "prediction": scheduler.config.prediction_type},
     )

@@ -210,14 +210,14 @@ def test_fine_tuning_refuses_another_architecture_and_outlives_its_origin():
     assert fine_tune(gone).status == "finished"
 
 
-def test_tune_saves_a_model_whose_few_steps_are_closer(run, cli):
-    cli("tune", run, "steps=4", "n=16", "out=tuned")
-    model, tuned = imgflow.load(run), imgflow.load("tuned")
+def test_tune_saves_a_model_whose_few_steps_are_closer(ddpm, cli):
+    cli("tune", ddpm, "steps=4", "n=16", "out=tuned")
+    model, tuned = imgflow.load(ddpm), imgflow.load("tuned")
     exact = model.sample(8, steps=80).float()
     assert (tuned.sample(8) - exact).norm() < (model.sample(8, steps=4) - exact).norm() / 2
     assert tuned.calls == 8 * 4
     assert torch.equal(tuned.sample(2, steps=7), model.sample(2, steps=7))
-    assert "already holds files" in cli("tune", run, "steps=4", "out=tuned", status=2).err
+    assert "already holds files" in cli("tune", ddpm, "steps=4", "out=tuned", status=2).err
 
 
 def test_the_real_ddpm_gives_smooth_varied_pictures():

@@ -13,7 +13,7 @@ from imgflow.text.judge import judge, language_model, rating_in
 from imgflow.text.metrics import Outputs
 
 SOURCES = ["ba be bi bo bu", "ca ce ci co cu", "da de di do du"]
-TARGETS = ["ba be bi bo fa", "ca ce ci co cu ?", "do du da de di"]
+TARGETS = ["ba be bi bo fa", "ca ce ci co cu fo", "do du da de di"]
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_copying_shows_as_copying_and_does_not_win(score):
     assert copy["bleu"] == copy["bleu_copy"] == perfect["bleu_copy"] == pytest.approx(by_hand)
     assert (copy["bleu_source"], copy["copied"], perfect["bleu"], perfect["rouge_l"]) == (100, 1, 100, 1)
     assert copy["ibleu"] == pytest.approx(0.8 * by_hand - 20)
-    assert (copy["rouge1"], copy["rouge_l"]) == pytest.approx((2.8 / 3, 2.4 / 3))
+    assert (copy["rouge1"], copy["rouge_l"]) == pytest.approx(((1.8 + 10 / 11) / 3, (1.4 + 10 / 11) / 3))
 
 
 def test_empty_outputs_are_reported_and_missing_ones_refused(score):
@@ -48,7 +48,7 @@ def test_empty_outputs_are_reported_and_missing_ones_refused(score):
 def test_the_paired_t_test(score):
     Path("other.txt").write_text("\n".join(SOURCES))
     found = score(TARGETS, "against=other.txt")
-    assert found["rouge_l_p"] == pytest.approx(ttest_rel([1, 1, 1], [0.8, 1, 0.6]).pvalue)
+    assert found["rouge_l_p"] == pytest.approx(ttest_rel([1, 1, 1], [0.8, 10 / 11, 0.6]).pvalue)
     assert found["bleu_t"] > 0 and found["against_bleu"] == found["bleu_copy"]
     assert score(SOURCES, "against=other.txt")["bleu_p"] == 1
 

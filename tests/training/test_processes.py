@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from kit import assert_same, launch, launcher, state, timeless_log, tiny, train, weights, words
+from kit import assert_same, launch, launcher, numbers, state, timeless_log, tiny, train, weights, words
 
 import imgflow
 from imgflow.training.journal import read_log
@@ -60,7 +60,7 @@ def test_one_process_two_processes_and_micro_batches_give_the_same_weights():
     assert "2 x cpu" in done.stderr
     for other in (micro, "two"):
         assert_same(weights(Path(other, "last")), weights(one.path / "last"), 2e-5)
-        assert timeless_log(other)[-1] == pytest.approx(timeless_log(one)[-1], rel=1e-3)
+        assert numbers(timeless_log(other)[-1]) == pytest.approx(numbers(timeless_log(one)[-1]), rel=1e-3)
 
 
 def test_every_objective_and_command_works_on_two_processes(cli, text_settings):
@@ -89,7 +89,8 @@ def test_every_objective_and_command_works_on_two_processes(cli, text_settings):
     assert np.abs(np.load("1.npz")["arr_0"].astype(int) - np.load("2.npz")["arr_0"]).max() <= 1
     assert sorted(os.listdir("2-folder")) == [f"00000{i}.png" for i in range(5)]  # noqa: PTH208
     assert Path("1.txt").read_text() == Path("2.txt").read_text()
-    assert json.loads(Path("2.json").read_text()) == pytest.approx(json.loads(Path("1.json").read_text()), rel=1e-3)
+    one, two = (numbers(json.loads(Path(f"{count}.json").read_text())) for count in (1, 2))
+    assert two == pytest.approx(one, rel=1e-3) and two["n"] == 7
 
 
 LONG = {

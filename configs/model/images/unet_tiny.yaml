@@ -1,1 +1,1 @@
-model: {channels: [32, 64], layers: 1, attention: []}
+model: {channels: [32, 32], layers: 1, attention: []}

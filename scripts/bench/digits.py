@@ -1,0 +1,33 @@
+"""How many of a digit model's samples an SVM recognises.
+
+usage: python scripts/bench/digits.py MODEL [--steps 1 4] [--guidance 0 2]
+
+The SVM is scikit-learn's default one, trained on the real digits. A sample counts if its best class gets over 0.8.
+"""
+
+import argparse
+import itertools
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.svm import SVC
+
+import imgflow
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("model")
+parser.add_argument("--n", type=int, default=1000)
+parser.add_argument("--steps", type=int, nargs="+", default=[None])
+parser.add_argument("--guidance", type=float, nargs="+", default=[None])
+args = parser.parse_args()
+
+digits, model = load_digits(), imgflow.load(args.model)
+svm = SVC(probability=True, random_state=0).fit(digits.data / 16, digits.target)
+for steps, guidance in itertools.product(args.steps, args.guidance):
+    beliefs = svm.predict_proba(model.sample(args.n, steps, guidance=guidance).flatten(1).numpy() / 255)
+    recognised, classes = beliefs.max(1) > 0.8, beliefs.argmax(1)
+    line = f"steps={steps} guidance={guidance}: {recognised.mean():.1%} recognised"
+    line += f", by class {np.bincount(classes[recognised], minlength=10).tolist()}"
+    if model.classes:
+        line += f", {(classes == np.arange(args.n) % 10).mean():.1%} of the class asked for"
+    print(line)
