@@ -19,7 +19,7 @@ class Interrupted(KeyboardInterrupt):
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The nearest of the known names, or else all of them."""
     names = sorted(known)
-    close = get_close_matches(wrong, names, n=1, cutoff=0.7)
+    close = get_close_matches(wrong.lower(), names, n=1, cutoff=0.7)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
 
 

@@ -1,5 +1,6 @@
 """Finds the command, and turns what stops it into one message and an exit status."""
 
+import io
 import os
 import sys
 import warnings
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if name in ("-h", "--help", "help"):
         print(HELP.format(commands="\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())))
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     for variable, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(variable, value)
     warnings.filterwarnings("ignore", module=r"(torch|diffusers|transformers|accelerate|huggingface_hub|joblib)\b")

@@ -67,9 +67,24 @@ def shipped(group: str, name: str) -> Mapping[str, Any]:
     return flatten(tree)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+class _AsTyped(yaml.SafeLoader):
+    """Numbers stay text until their type is known, as on the command line. No key may replace another."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key in keys:
+            if keys.count(key) > 1:
+                raise yaml.YAMLError(f"the key {key} stands twice")
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("int", "float", "timestamp"):
+    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_yaml_str)
+
+
+def read_yaml(path: Path, loader: type[yaml.SafeLoader] = _AsTyped) -> dict[str, Any]:
     try:
-        tree = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+        tree = yaml.load(path.read_bytes(), loader)
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. Check the path.") from None
     except yaml.YAMLError as error:
@@ -125,14 +140,3 @@ def swept(value: Any) -> list[Any]:
 
 def combinations(axes: Mapping[str, list[Any]]) -> list[Settings]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML would let a second `train:` block silently replace the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for key in keys:
-            if keys.count(key) > 1:
-                raise yaml.YAMLError(f"the key {key} stands twice")
-        return super().construct_mapping(node, deep)

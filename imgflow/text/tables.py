@@ -59,9 +59,9 @@ def read_lines(path: Path, limit: int = -1) -> Iterator[str]:
                 if len(line) == limit:
                     raise UserError(f"Line {number} of {path} is over the limit of {limit:,} characters.")
                 if "\0" in line:
-                    raise UnicodeError
+                    raise UserError(f"Line {number} of {path} holds a NUL character. Remove it, or save as UTF-8.")
                 yield line
-    except UnicodeError:
+    except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8).") from None
 
 

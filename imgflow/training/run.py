@@ -10,7 +10,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from imgflow.config.recipes import Settings, flatten, nest, read_yaml, shown
-from imgflow.config.resolve import FREE_KEYS, Config, build
+from imgflow.config.resolve import FREE_KEYS, PATH_KEYS, Config, build
 from imgflow.errors import UserError
 from imgflow.files import read_json, whole_folder, write_json, write_text
 from imgflow.training.card import CARD, FORMAT, Card, require_known_format
@@ -52,7 +52,7 @@ class Run:
     @property
     def settings(self) -> Settings:
         """Every stored key, and `recipe`."""
-        return flatten(read_yaml(self.path / CONFIG))
+        return flatten(read_yaml(self.path / CONFIG, yaml.SafeLoader))
 
     @property
     def result(self) -> dict[str, Any] | None:
@@ -102,7 +102,12 @@ class Run:
         recipe = stored.pop("recipe")
         keys = {*wanted.given, *record["given"], "train.max_minutes"}
         changed = {key for key in keys if _plain(now.get(key)) != _plain(stored.get(key))}
-        refused = [f"{shown(key)} ({stored.get(key)} -> {now.get(key)})" for key in sorted(changed - MAY_CHANGE)]
+        moved = {
+            key for key in changed & set(PATH_KEYS) if Path(str(now.get(key))).name == Path(str(stored.get(key))).name
+        }
+        refused = [
+            f"{shown(key)} ({stored.get(key)} -> {now.get(key)})" for key in sorted(changed - MAY_CHANGE - moved)
+        ]
         refused += [f"recipe ({recipe} -> {wanted.recipe})"] * (recipe != wanted.recipe)
         refused += [
             f"the code of {n}" for n, code in wanted.source_hashes.items() if record["code"].get(n, code) != code

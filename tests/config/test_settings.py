@@ -73,6 +73,12 @@ def test_a_path_is_taken_as_typed(name):
     assert config(f"run_dir={name}").run_dir == Path(name)
 
 
+@pytest.mark.parametrize("name", ["010", "1.50", "2026-01-02"])
+def test_a_name_in_a_file_is_not_taken_for_a_number(name):
+    Path("mine.yaml").write_text(f"recipe: points\nrun_dir: {name}")
+    assert config("recipe=mine.yaml").run_dir == Path(name)
+
+
 def test_the_default_folder_depends_on_what_shapes_the_result():
     base = config("optimizer.lr=1e-3").run_dir
     free = "train.steps=9", "train.max_minutes=1", "train.log_every=3", "train.micro_batch=2"

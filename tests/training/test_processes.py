@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from kit import assert_same, launch, launcher, numbers, state, timeless_log, tiny, train, weights, words
@@ -131,3 +132,11 @@ def test_two_processes_agree_on_a_step_and_save_it():
     stops = [line for line in process.communicate(timeout=120)[1].splitlines() if "Stopped and saved at step" in line]
     step = json.loads((max(Path("run/checkpoints").glob("step-*")) / "state.json").read_text())["step"]
     assert stops and all(f"step {step}." in line for line in stops)
+
+
+def test_one_dead_process_ends_the_job():
+    process = start(launcher(), "run", 14)
+    psutil.Process(process.pid).children()[-1].kill()
+    process.communicate(timeout=120)
+    assert process.returncode != 0
+    assert train("points", run_dir="run", **LONG).status == "finished"

@@ -172,6 +172,11 @@ def test_the_data_may_move_but_not_change():
         train(run_dir="a", data__source="there", train__steps=6)
 
 
+def test_a_runs_config_is_a_recipe_for_the_same_run():
+    run = train(objective="unrolled", optimizer__lr=1e-5)
+    assert_same(state(imgflow.train(run.path / "config.yaml")), state(run))
+
+
 def test_a_folder_that_is_not_a_run_is_left_alone():
     write_pictures("mine", 1)
     with pytest.raises(UserError, match="not a run"):
@@ -211,6 +216,14 @@ def test_a_run_without_checkpoints_is_not_started_over():
     with pytest.raises(UserError, match="no checkpoint left"):
         train(train__steps=9)
     assert len(read_log(run.path)) == 1
+
+
+def test_a_failed_evaluation_loses_no_training(monkeypatch):
+    fail_at(monkeypatch, evaluation.Evaluation, "score", 1, RuntimeError())
+    with pytest.raises(RuntimeError):
+        train(run_dir="a")
+    monkeypatch.setattr(loop.Learner, "step", None)
+    assert train(run_dir="a", eval__every=0).status == "finished"
 
 
 def test_out_of_memory_names_the_setting(monkeypatch):
