@@ -81,18 +81,10 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Geometric:
+class Geometric(Constant):
     """Each sample has its own `d = 2^i / steps`, among those with `window * d <= 1`."""
 
     steps: int = 128
-
-    def __post_init__(self) -> None:
-        if self.steps < 1:
-            raise ValueError("steps must be at least 1")
-
-    @property
-    def max_window(self) -> int:
-        return self.steps
 
     def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor:
         sizes = (self.steps // window).bit_length()

@@ -58,11 +58,10 @@ def evaluate(
     crop: Crop | None = None,
 ) -> Scores:
     model, run, ranks = context.model, context.run, context.ranks
-    channels, size, _ = model.card.data["shape"]
     features = features or _implied(metrics) or model.card.training.get("eval.features", "inception")
     weights = weights or (run.get("eval.weights") if run.get("eval.features") == features else None)
-    network = extractor(features, weights, size, ranks.device)
-    images = _reference(model.card.data, run, reference, ImageData("", size, channels), crop)
+    network = extractor(features, weights, model.card.data["shape"][1], ranks.device)
+    images = _reference(context, reference, crop)
     n = n or model.card.training.get("eval.n", 10_000) * max(1, model.card.training.get("eval.final_multiple", 5))
     return score_model(model, Scorer(network, images, n, ranks, metrics), context.sampling, seed, [])
 
@@ -118,19 +117,17 @@ def _implied(metrics: tuple[str, ...]) -> Any:
     return next((named[metric] for metric in metrics if metric in named), None)
 
 
-def _reference(
-    data: dict[str, Any], run: dict[str, Any], named: str | None, shape: ImageData, crop: Crop | None
-) -> ImageSet:
+def _reference(context: Context, named: str | None, crop: Crop | None) -> ImageSet:
     """The named pictures, or else those that the model trained on, preprocessed as for training."""
-    source = named or run.get("data.source") or data.get("source")
-    if not source:
-        raise UserError("This model does not say where its data is. Name the real pictures with reference=.")
-    wanted = ImageData(source, shape.size, shape.channels, crop or data.get("crop", "center"))
+    card = context.model.card
+    data, (channels, size, _) = card.data, card.data["shape"]
     if named:
-        return load_images(wanted, tuple(data["levels"]) if data.get("levels") else None)
-    images = load_images(replace(wanted, limit=data["limit"], skip_bad=True))
+        levels = tuple(data["levels"]) if data.get("levels") else None
+        return load_images(ImageData(named, size, channels, crop or data.get("crop", "center")), levels)
+    if not (source := context.run.get("data.source") or data.get("source")):
+        raise UserError("This model does not say where its data is. Name the real pictures with reference=.")
+    as_trained = ImageData(source, size, card.training["data.channels"], data["crop"], data["limit"], skip_bad=True)
+    images = load_images(replace(as_trained, crop=crop or as_trained.crop))
     if images.audit.content != data["content"] and not crop:
-        raise UserError(
-            f"{source} has changed since the model was trained. To score against it, name it with reference=."
-        )
+        raise UserError(f"{source} has changed since the model was trained. To use it, name it with reference=.")
     return images

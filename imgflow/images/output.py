@@ -12,6 +12,7 @@ from torch import Tensor
 from imgflow.files import new_file
 
 SMALLEST_SHOWN = 32  # a grid enlarges tinier pictures
+BORDER = 128
 
 
 def channels_last(images: Tensor) -> np.ndarray:
@@ -24,9 +25,9 @@ def picture(pixels: np.ndarray) -> Image.Image:
 
 def write_grid(images: Tensor, path: Path) -> Path:
     zoom = math.ceil(SMALLEST_SHOWN / images.shape[-1])
-    tiles = torch.nn.functional.pad(images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3), [1] * 4, value=255)
+    tiles = torch.nn.functional.pad(images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3), [1] * 4, value=BORDER)
     columns = math.ceil(math.sqrt(len(tiles)))
-    tiles = torch.cat([tiles, tiles.new_full((-len(tiles) % columns, *tiles.shape[1:]), 255)])
+    tiles = torch.cat([tiles, tiles.new_full((-len(tiles) % columns, *tiles.shape[1:]), BORDER)])
     with new_file(path) as partial:
         picture(rearrange(tiles, "(y x) c h w -> (y h) (x w) c", x=columns).numpy()).save(partial)
     return path

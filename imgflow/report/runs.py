@@ -22,9 +22,18 @@ class Entry:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """With the hashes of the user's own code, which tell runs apart as settings do."""
-        code = {f"code of {name}": digest[:8] for name, digest in self.run.record["code"].items()}
-        return self.run.settings | code
+        return self.run.settings
+
+    @cached_property
+    def code(self) -> dict[str, str]:
+        return {f"{name} code": digest[:8] for name, digest in self.run.record["code"].items()}
+
+    @cached_property
+    def shaping(self) -> dict[str, Any]:
+        """All that shapes the result, but the seed."""
+        length = "train.minutes" if self.settings["train.minutes"] else "train.steps"
+        ignored = FREE_KEYS - {length} | {"seed"}
+        return {key: value for key, value in self.settings.items() if key not in ignored} | self.code
 
     @cached_property
     def log(self) -> list[dict[str, Any]]:
@@ -96,25 +105,20 @@ def collect(paths: Sequence[Path]) -> Collection:
 
 
 def _rows(entries: list[Entry]) -> list[Row]:
-    def shaping(entry: Entry) -> dict[str, str]:
-        ignored = (FREE_KEYS - {"train.steps"}) | {"seed", "train.steps" * bool(entry.settings["train.minutes"])}
-        return {key: str(value) for key, value in entry.settings.items() if key not in ignored - {"train.minutes"}}
-
     groups: dict[str, list[Entry]] = {}
     for entry in entries:
-        groups.setdefault(str((entry.label, shaping(entry), entry.run.record["data"])), []).append(entry)
-    rows = []
-    for group in groups.values():
-        peers = [other for other in entries if other.data == group[0].data]
-        given = {key for other in peers for key in other.run.record["given"]} | {
-            "recipe",
-            "code of objective",
-            "code of model",
-        }
-        mine = shaping(group[0])
-        differing = [
-            key for key in mine if key in given and any(shaping(other).get(key) != mine[key] for other in peers)
-        ]
-        named = " ".join(f"{shown(key)}={mine[key]}" for key in differing)
-        rows.append(Row(group[0].label or named or group[0].settings["recipe"], group))
-    return rows
+        groups.setdefault(str((entry.label, entry.shaping, entry.run.record["data"])), []).append(entry)
+    firsts = [group[0] for group in groups.values()]
+    return [Row(group[0].label or _label(group[0], firsts), group) for group in groups.values()]
+
+
+def _label(entry: Entry, others: list[Entry]) -> str:
+    """Those of the users' own settings in which the rows of its data set differ."""
+    peers = [other for other in others if other.data == entry.data]
+    given = {key for peer in peers for key in (*peer.run.record["given"], *peer.code, "recipe")}
+    differing = [
+        f"{shown(key)}={value}"
+        for key, value in entry.shaping.items()
+        if key in given and any(peer.shaping.get(key) != value for peer in peers)
+    ]
+    return " ".join(differing) or str(entry.settings["recipe"])

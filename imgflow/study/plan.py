@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ class Member:
 
     row: str
     settings: Settings  # with its recipe and its run_dir
-    pairing: str  # equal for runs whose noise is paired alike
+    pairing: str  # equal for runs whose noise is paired alike; empty if it is not shared
 
 
 @dataclass(frozen=True)
@@ -70,27 +71,27 @@ def _plan(name: str, study: dict[str, Any], settings: Mapping[str, Any], folder:
     rows = study.get("rows") or {"": {}}
     if not isinstance(rows, dict):
         raise UserError("A study's rows are lines of `label: {key: value, ...}`.")
+    varied = [key for key, values in axes.items() if len(values) > 1]
     members: dict[str, Member] = {}
-    for point in combinations(axes):
-        varied = [
-            f"{shown(key)}={point[key]}" for key in axes if len(axes[key]) > 1 and key not in ("seed", "data.source")
-        ]
-        for row in rows:
-            given, label = base | _part(rows, row) | point, " ".join(filter(None, [str(row), *varied]))
-            try:
-                config, _ = configure(None, given)
-                check(config)
-            except UserError as error:
-                raise UserError(f"In {label or name}: {error}") from error
-            # Lengths that are compared with each other can't share a folder, as a run that is made longer does.
-            lengths = {
-                key: given[key]
-                for key in given
-                if key in FREE_KEYS and (key in _part(rows, row) or len(axes.get(key, ())) > 1)
-            }
-            run = f"{config.recipe}-{fingerprint(config.identity, lengths)[:8]}"
-            members.setdefault(run, Member(label, given | {"run_dir": str(folder / run)}, _pairing(config)))
+    for point, row in product(combinations(axes), rows):
+        own = _part(rows, row) | {key: point[key] for key in varied}
+        words = [f"{shown(key)}={point[key]}" for key in varied if key not in ("seed", "data.source")]
+        member = _member(" ".join(filter(None, [str(row), *words])), base | own | point, own, folder)
+        members.setdefault(member.settings["run_dir"], member)
     return Plan(name, str(study.get("about", "")), folder, list(members.values()))
+
+
+def _member(label: str, given: Settings, own: Settings, folder: Path) -> Member:
+    """`own` are the settings that set it apart from the other runs."""
+    try:
+        config, _ = configure(None, given)
+        check(config)
+    except UserError as error:
+        raise UserError(f"In {label}: {error}" if label else str(error)) from error
+    # Lengths that are compared with each other can't share a folder, as a run that is made longer does.
+    lengths = {key: value for key, value in own.items() if key in FREE_KEYS}
+    run = folder / f"{config.recipe}-{fingerprint(config.identity, lengths)[:8]}"
+    return Member(label, given | {"run_dir": str(run)}, _pairing(config))
 
 
 def _part(study: dict[str, Any], name: Any) -> Settings:
@@ -101,6 +102,11 @@ def _part(study: dict[str, Any], name: Any) -> Settings:
 
 
 def _pairing(config: Config) -> str:
-    """Pairings depend on the data, the seed and the coupling, and not on what learns from them."""
-    keys = ("task", "seed", "train.batch_size", "data.", "coupling.")
+    """Pairings depend on the data, the seed and the coupling, and not on what learns from them.
+
+    Only beside the tiny network of points do they cost enough to be worth keeping.
+    """
+    if config.general.task != "points":
+        return ""
+    keys = ("seed", "train.batch_size", "data.", "coupling.")
     return fingerprint({key: value for key, value in config.settings.items() if key.startswith(keys)})

@@ -92,10 +92,14 @@ def _follow(parent: int) -> None:
 
 
 def _train(member: Member) -> Outcome:
+    run = Run(Path(member.settings["run_dir"]))
+    if launched().on_main(lambda: run.exists and run.status == "diverged"):
+        return Outcome(member, "diverged")
     if member.pairing not in _pairings:
         _pairings.clear()
+    shared = _pairings.setdefault(member.pairing, {}) if member.pairing else None
     try:
-        return Outcome(member, train(None, member.settings, _pairings.setdefault(member.pairing, {})).status)
+        return Outcome(member, train(None, member.settings, shared).status)
     except Diverged as error:
         return Outcome(member, "diverged", str(error))
     except UserError as error:

@@ -10,7 +10,7 @@ import torch
 from imgflow.config.combinations import check
 from imgflow.config.resolve import Config
 from imgflow.console import say
-from imgflow.errors import Diverged, Interrupted, UserError
+from imgflow.errors import Interrupted, UserError
 from imgflow.training.batches import Pairings, check_divisible
 from imgflow.training.loop import Trainer
 from imgflow.training.ranks import Ranks
@@ -29,10 +29,7 @@ def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, p
         torch.manual_seed(derive(config.general.seed, "weights"))
         task = make_task(config)
         run.check_data(task.fingerprint)
-        result = run.result
-        if result and result["status"] == "diverged":
-            raise Diverged(f"{run} diverged at step {result['step']}. Start again with a lower optimizer.lr.")
-        if result and result["step"] == config.train.steps == run.settings["train.steps"]:
+        if run.started and run.status == "finished" and config.train.steps == run.settings["train.steps"]:
             say(f"{run} has finished. Raise train.steps to go on.")
             return run
         if config.eval.every:

@@ -13,7 +13,7 @@ from imgflow.config.recipes import Settings, flatten, nest, read_yaml, shown
 from imgflow.config.resolve import FREE_KEYS, PATH_KEYS, Config, build
 from imgflow.errors import UserError
 from imgflow.files import read_json, whole_folder, write_json, write_text
-from imgflow.training.card import CARD, FORMAT, Card, require_known_format
+from imgflow.training.card import CARD, FORMAT, Card, model_in, require_known_format
 from imgflow.training.checkpoints import Checkpoints
 
 RECORD, CONFIG, RESULT, LOCK = "imgflow-run.json", "config.yaml", "result.json", ".lock"
@@ -40,8 +40,7 @@ class Run:
     @property
     def started(self) -> bool:
         """Whether it holds any training. Until then, other settings may take the folder over."""
-        saved = Checkpoints(self.path).all() or (self.path / "last").exists() or (self.path / RESULT).exists()
-        return self.exists and bool(saved)
+        return self.exists and bool(Checkpoints(self.path).all() or model_in(self.path))
 
     @property
     def record(self) -> dict[str, Any]:
@@ -135,6 +134,11 @@ class Run:
         settings = {key: value for key, value in config.settings.items() if key != "run_dir"}
         text = yaml.safe_dump({"recipe": config.recipe, **nest(settings)}, sort_keys=False, default_flow_style=None)
         write_text(self.path / CONFIG, text)
+
+    def forget_divergence(self) -> None:
+        """A run that diverged may try again from its checkpoint, since the fault may have been the hardware's."""
+        if self.result and self.result["status"] == "diverged":
+            (self.path / RESULT).unlink()
 
     def write_result(self, status: str, step: int, scores: list[dict[str, Any]]) -> None:
         write_json(self.path / RESULT, {"status": status, "step": step, "scores": scores})

@@ -37,7 +37,7 @@ def table(folder):
 
 @pytest.mark.parametrize("name", names_in("study"))
 def test_every_shipped_study_plans_valid_distinct_runs(name):
-    members = plan_study(name, {}).members
+    members = plan_study(name, {"data.source": "pairs.csv"} if name == "text_small_steps" else {}).members
     assert len({member.settings["run_dir"] for member in members}) == RUNS.get(name, len(members)) > 1
 
 

@@ -11,7 +11,7 @@ import torch
 from kit import assert_same, state, timeless_log, tiny, train, weights, words, write_pictures
 
 import imgflow
-from imgflow import Diverged, UserError
+from imgflow import Diverged, UserError, flow
 from imgflow.training import checkpoints, evaluation, journal, loop, trained
 from imgflow.training.journal import read_log
 from imgflow.training.run import Run
@@ -261,6 +261,15 @@ def test_one_nan_is_skipped_and_a_run_of_them_stops(cli):
     assert Run(Path("lost")).status == "diverged" and imgflow.load("lost").sample(4).isfinite().all()
     with pytest.raises(Diverged):
         imgflow.train("points", lost)
+
+
+def test_a_run_that_a_passing_fault_stopped_goes_on_from_its_checkpoint(monkeypatch):
+    shared = {"train__steps": 60, "train__checkpoint_every": 30, "train__log_every": 10}
+    whole, loss, calls = train("points", run_dir="whole", **shared), flow.Flow.loss, iter(range(10**6))
+    with monkeypatch.context() as patch, pytest.raises(Diverged):
+        patch.setattr(flow.Flow, "loss", lambda *arguments: loss(*arguments) * (1 if next(calls) < 30 else math.nan))
+        train("points", run_dir="broken", **shared)
+    assert_same_run(train("points", run_dir="broken", **shared), whole)
 
 
 def test_a_newer_format_is_refused():
