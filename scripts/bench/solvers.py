@@ -1,6 +1,6 @@
 """Error against network calls on a pretrained DDPM: imgflow's solvers beside diffusers' schedulers.
 
-usage: python scripts/bench/solvers.py TUNED_MODEL... [--n 12] [--plot solvers.png]
+usage: python scripts/bench/solvers.py TUNED_MODEL... [--n 8] [--plot solvers.png]
 
 Each TUNED_MODEL is a folder from `imgflow tune`. The error is the RMS distance, in -1..1, from the picture that
 diffusers' UniPC makes in many steps of the same noise. That noise is seed 0's, which no fit has seen.
@@ -57,7 +57,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tuned", nargs="+")
     parser.add_argument("--model", default="google/ddpm-cifar10-32")
-    parser.add_argument("--n", type=int, default=12)
+    parser.add_argument("--n", type=int, default=8)
     parser.add_argument("--steps", type=int, nargs="+", default=[5, 10, 20])
     parser.add_argument("--exact-steps", type=int, default=80)
     parser.add_argument("--plot", default="solvers.png")

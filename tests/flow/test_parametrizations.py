@@ -64,7 +64,8 @@ def test_a_ddpm_of_gaussian_data_is_the_gaussian_flow(prediction):
         return {"epsilon": noise, "sample": clean, "v_prediction": signal * noise - spread * clean}[prediction]
 
     batch, model = gaussian_batch(t=0.6), Model(ddpm, Ddpm(log_sigmas, prediction))
-    torch.testing.assert_close(model(batch.x, batch.t), gaussian_field(batch.x, batch.t))
+    # Its noisiest level keeps a thousandth of the signal.
+    torch.testing.assert_close(model(batch.x, batch.t), gaussian_field(batch.x, batch.t), atol=2e-3, rtol=0)
     torch.testing.assert_close(heun(model, batch.noise, karras(200)), S * batch.noise, atol=2e-3, rtol=0)
 
 
