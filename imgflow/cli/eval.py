@@ -3,22 +3,26 @@
 Scores a model, or samples on disk, and prints one JSON object. Two scores can
 be compared only if their `protocol` is the same.
 
-  reference=   the real data; for a model, its own data by default
+  reference=   the real data, or an .npz of mu and sigma; for a model, its own
+               data by default
   n=           how many samples; for a model, as many as in its final score
   out=         also write the JSON to this file
   seed=, steps=, solver=, guidance=, ...   as for `imgflow sample`
   metrics=     images: fid, fd_dinov2, fd_pixels, kid, inception_score,
-               precision, recall; points: w1, w2, w3, chamfer;
+               precision, recall, copied; points: w1, w2, w3, chamfer;
                text: bleu, rouge, bertscore, judge
   features=    images: inception, dinov2 or pixels
   weights=     images: Inception's weights file, or DINOv2's folder
   crop=, size= images: how the reference is cut and scaled
+  nearest=     images: a .png of samples beside their nearest training pictures
+  save_reference=   images: an .npz for the reference's mu and sigma
   against=     text: another model, for a paired t-test
   split=, judge=, bertscore_model=   text: see docs/text.md
 
 examples:
   imgflow eval runs/mine
   imgflow eval runs/mine n=2000 features=dinov2 metrics=fd_dinov2,precision,recall
+  imgflow eval runs/mine metrics=copied nearest=pairs.png
   imgflow eval samples.npz reference=cifar10 out=scores.json
   imgflow eval runs/qqp metrics=bleu,rouge,bertscore against=runs/baseline
 """

@@ -1,6 +1,8 @@
 """Settings that are each valid, and that cannot work together."""
 
+import inspect
 from collections.abc import Iterator
+from typing import Any
 
 from imgflow import flow
 from imgflow.config.resolve import Config
@@ -26,11 +28,18 @@ def _general(config: Config) -> Iterator[str]:
         yield "sample.solver=fitted is made by `imgflow tune`, after training."
     if config.general.parametrization == "direct" and config.sample.solver != "euler":
         yield "parametrization=direct has no instantaneous field, so it needs sample.solver=euler."
+    if getattr(config.data, "augment", None) == "edm" and config.model.own and not _takes(config.model.kind, "augment"):
+        yield "data.augment=edm needs a network whose forward takes `augment`. Add it, or set data.augment=flip."
     hides_condition = (getattr(config.data, "labels", False) and config.data.label_dropout) or getattr(
         config.data, "source_dropout", 0
     )
     if config.sample.guidance and not hides_condition:
         yield "sample.guidance needs data.labels=true for images, or data.source_dropout above 0 for text."
+
+
+def _takes(network: Any, argument: str) -> bool:
+    found = inspect.getfullargspec(network.forward)
+    return bool(found.varkw) or argument in (*found.args, *found.kwonlyargs)
 
 
 def _of_objective(config: Config) -> Iterator[str]:
@@ -65,6 +74,8 @@ def _of_text(config: Config) -> Iterator[str]:
         yield "A network of your own works for images and points, not for text."
         return
     objective, tokens = config.objective.build(), config.model.options["predict"] == "tokens"
+    if config.train.micro_batch == "auto":
+        yield "train.micro_batch=auto needs batches of one shape, and those of text differ. Give a number."
     if config.coupling.build().pairs:
         yield "Text is embedded inside the network, after any pairing, so it needs coupling=independent."
     if objective.differentiates_network:

@@ -10,7 +10,7 @@ from imgflow import flow
 from imgflow.config.choices import BUILT_IN, CHOICES, Choice, find_class
 from imgflow.config.recipes import DEFAULT_RECIPE, Settings, base_and_settings, flatten, names_in, shipped, shown
 from imgflow.config.schema import AdamW, Ema, General, Train
-from imgflow.config.tasks import SECTIONS
+from imgflow.config.tasks import SECTIONS, unet_for
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError, suggest
 from imgflow.files import fingerprint
@@ -75,8 +75,11 @@ def resolve(recipe: str | None, settings: Mapping[str, Any], inherited: Mapping[
     given = flatten(settings)
     base, from_file = base_and_settings(str(given.pop("recipe", None) or recipe or DEFAULT_RECIPE))
     given = {key: _absolute(key, value) for key, value in (from_file | given).items()}
-    merged = _merge([shipped("recipe", base), given])
-    return build(base, merged | dict(inherited or {}) | given, tuple(sorted(given)))
+    merged = _merge([shipped("recipe", base), given]) | dict(inherited or {}) | given
+    config = build(base, merged, tuple(sorted(given)))
+    if config.model.name == "unet_auto":
+        return build(base, unet_for(config.data.size) | merged, config.given)
+    return config
 
 
 def build(recipe: str, flat: Mapping[str, Any], given: tuple[str, ...]) -> Config:

@@ -31,7 +31,9 @@ class Train:
     minutes: Annotated[float | None, Help("the length instead in minutes, turned once into steps", above=0)] = None
     max_minutes: Annotated[float | None, Help("stop this invocation, resumably", above=0)] = None
     batch_size: Annotated[int, Help("over all processes", least=1)] = 128
-    micro_batch: Annotated[int | None, Help("samples a process holds at once; only bounds memory", least=1)] = None
+    micro_batch: Annotated[int | Literal["auto"] | None, Help("samples a process holds at once, or auto", least=1)] = (
+        None
+    )
     precision: Annotated[Precision, Help("auto is bf16 where it is native, else fp32")] = "auto"
     compile: Annotated[Literal["auto", "true", "false"], Help("torch.compile; auto is on for CUDA")] = "auto"
     gradient_checkpointing: Annotated[bool, Help("keep one network call's activations at a time")] = False
@@ -68,6 +70,7 @@ class Muon(AdamW):
 class Ema:
     half_life: Annotated[float, Help("in samples; 0 keeps the raw weights", least=0)] = 500_000.0
     ramp: Annotated[float, Help("the half-life is at most this share of the samples seen", above=0)] = 0.05
+    others: Annotated[tuple[float, ...], Help("multiples of it, also scored at the end", least=0.01, most=10)] = ()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from imgflow.config.schema import Eval, Sampling
 from imgflow.config.values import Help
 
+Augment = Literal["none", "flip", "dihedral", "edm"]
 Crop = Literal["center", "celeba140", "celeba148", "celeba128"]
 Features = Literal["inception", "dinov2", "pixels"]
 Shape = Literal["circle", "moons", "s_curve", "swiss_roll"]
@@ -20,7 +21,8 @@ class ImageData:
     channels: Annotated[int | None, Help("1 or 3; default: 1 if every picture is grey", least=1, most=3)] = None
     crop: Annotated[Crop, Help("center is the largest square")] = "center"
     limit: Annotated[int | None, Help("use a fixed random choice of this many pictures", least=1)] = None
-    augment: Annotated[Literal["none", "flip", "dihedral"], Help("dihedral: all 8 turns and mirrors")] = "none"
+    augment: Annotated[Augment, Help("dihedral is all 8 turns and mirrors; edm never shows in samples")] = "none"
+    augment_probability: Annotated[float, Help("of each of edm's changes", least=0, most=1)] = 0.12
     labels: Annotated[bool, Help("condition on the labels, or on the names of the subfolders")] = False
     label_dropout: Annotated[float, Help("share of labels hidden, for guidance", least=0, most=0.9)] = 0.1
     skip_bad: Annotated[bool, Help("leave out files that can't be read")] = False
@@ -43,10 +45,25 @@ class UNet:
             raise ValueError("channels must be multiples of 8")
 
 
+def unet_for(size: int) -> dict[str, tuple[int, ...]]:
+    """The settings of `model=unet_auto`: levels down to about 4 pixels, wide below 32, and attention near 16."""
+    sizes = [size]
+    while sizes[-1] > 16 or (sizes[-1] >= 8 and sizes[-1] % 2 == 0):
+        sizes.append(sizes[-1] // 2)
+    return {
+        "model.channels": (128, *(256 if side < 32 else 128 for side in sizes[1:])),
+        "model.attention": tuple(side for side in sizes[1:] if 12 <= side < 24),
+    }
+
+
 @dataclass(frozen=True)
 class ImageEval(Eval):
-    features: Annotated[Features, Help("the Frechet distance in these selects best/")] = "inception"
+    features: Annotated[Features, Help("in which samples are scored")] = "inception"
     weights: Annotated[str | None, Help("Inception's weights file, or DINOv2's folder")] = None
+    select: Annotated[
+        Literal["distance", "kid", "auto"],
+        Help("kid: against held-out pictures, and never a model that copies; auto: kid below 10,000 pictures"),
+    ] = "distance"
 
 
 @dataclass(frozen=True)

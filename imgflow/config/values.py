@@ -89,8 +89,10 @@ def convert_all(
 
 
 def _without_none(kind: Any) -> Any:
+    """Also without the words that may stand for a value."""
     if get_origin(kind) in (Union, UnionType):
         kinds = [part for part in get_args(kind) if part is not NoneType]
+        kinds = [part for part in kinds if get_origin(part) is not Literal] or kinds
         return kinds[0] if len(kinds) == 1 else Any
     return kind
 
@@ -99,6 +101,8 @@ def _convert(value: Any, hint: Any) -> Any:
     kind = _without_none(hint)
     if NoneType in get_args(hint) and (value is None or value == "null"):
         return None
+    if any(get_origin(part) is Literal and value in get_args(part) for part in get_args(hint)) and kind is int:
+        return value
     if get_origin(kind) is Literal:
         word = str(value).lower() if isinstance(value, bool) else value
         return get_args(kind)[get_args(kind).index(word)]

@@ -1,8 +1,8 @@
 """`imgflow sample`, `eval` and `prepare` for images. A function's keyword arguments are its command's keys."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -13,17 +13,18 @@ from imgflow.console import Progress
 from imgflow.errors import UserError
 from imgflow.files import require_vacant
 from imgflow.images.dataset import ImageSet, load_images, native_size
-from imgflow.images.features import DISTANCES, extractor
+from imgflow.images.features import extractor, stored_batches
+from imgflow.images.holdout import all_rows, split_rows
 from imgflow.images.model import finite_pixels, to_uint8
 from imgflow.images.output import write_array, write_grid, write_numbered
-from imgflow.images.scoring import Metric, Scorer, stored_batches
-from imgflow.images.task import SHOWN, ImageTask, score_model
+from imgflow.images.reference import Pictures, Statistics, holds_statistics
+from imgflow.images.scoring import NEEDS_FEATURES, SHOWN, Metric, Real, Scorer
+from imgflow.images.task import ImageTask
 from imgflow.training.commands import Context, Count, Seed
 from imgflow.training.seeds import seeded
 from imgflow.training.task import Request, Scores
 
 WRITERS = {".png": write_grid, ".npz": write_array}
-Samples = Annotated[int | None, Help("", least=2)]
 
 
 def sample(context: Context, out: Path, n: Count = 64, seed: Seed = 0, label: str | None = None) -> None:
@@ -47,53 +48,87 @@ def sample(context: Context, out: Path, n: Count = 64, seed: Seed = 0, label: st
         ranks.on_main(lambda: WRITERS[suffix](torch.cat([part for share in shares for part in share]), out))
 
 
-def evaluate(
-    context: Context,
-    reference: str | None = None,
-    n: Samples = None,
-    seed: Seed = 0,
-    features: Features | None = None,
-    metrics: tuple[Metric, ...] = (),
-    weights: str | None = None,
-    crop: Crop | None = None,
-) -> Scores:
+@dataclass(frozen=True)
+class Scoring:
+    n: Annotated[int | None, Help("", least=2)] = None
+    features: Features | None = None
+    metrics: tuple[Metric, ...] = ()
+    weights: str | None = None
+    crop: Crop | None = None
+    nearest: str | None = None
+    save_reference: str | None = None
+
+    def __post_init__(self) -> None:
+        for key, suffix in (("nearest", ".png"), ("save_reference", ".npz")):
+            if not (getattr(self, key) or suffix).lower().endswith(suffix):
+                raise UserError(f"{key}={getattr(self, key)} must end in {suffix}.")
+        if self.nearest and "copied" not in self.metrics:
+            raise UserError("nearest= draws what the check for copies found. Add metrics=copied.")
+
+    def features_or(self, default: str) -> str:
+        implied = (NEEDS_FEATURES[metric] for metric in self.metrics if metric in NEEDS_FEATURES)
+        return self.features or next(implied, "pixels" if self.metrics == ("copied",) else default)
+
+    def write_files(self, scorer: Scorer) -> None:
+        if self.nearest:
+            scorer.draw_nearest(Path(self.nearest).expanduser())
+        if self.save_reference:
+            if not isinstance(scorer.reference, Pictures):
+                raise UserError("save_reference= saves the statistics of pictures, and reference= holds none.")
+            scorer.reference.save_statistics(Path(self.save_reference).expanduser())
+
+
+def evaluate(context: Context, how: Scoring, reference: str | None = None, seed: Seed = 0) -> Scores:
     model, run, ranks = context.model, context.run, context.ranks
-    features = features or _implied(metrics) or model.card.training.get("eval.features", "inception")
-    weights = weights or (run.get("eval.weights") if run.get("eval.features") == features else None)
-    network = extractor(features, weights, model.card.data["shape"][1], ranks.device)
-    images = _reference(context, reference, crop)
-    n = n or model.card.training.get("eval.n", 10_000) * max(1, model.card.training.get("eval.final_multiple", 5))
-    return score_model(model, Scorer(network, images, n, ranks, metrics), context.sampling, seed, [])
+    trained, shape = model.card.training, model.card.data["shape"]
+    features = how.features_or(trained.get("eval.features", "inception"))
+    weights = how.weights or (run.get("eval.weights") if run.get("eval.features") == features else None)
+    network = extractor(features, weights, shape[1], ranks.device)
+    real: Real | Statistics
+    if reference and holds_statistics(reference):
+        real = Statistics(Path(reference).expanduser(), network, shape)
+    else:
+        images = _reference(context, reference, how.crop)
+        rows = all_rows(images) if reference else split_rows(images, trained.get("eval.select", "distance"))
+        real = Real(images, rows, trained.get("data.augment", "none"))
+    n = how.n or trained.get("eval.n", 10_000) * max(1, trained.get("eval.final_multiple", 5))
+    scorer = Scorer(network, real, n, ranks, how.metrics)
+    scores = scorer.score_model(model, context.sampling, seed)
+    ranks.on_main(lambda: how.write_files(scorer))
+    return scores
 
 
 def evaluate_samples(
     context: Context,
     samples: str,
+    how: Scoring,
     reference: Annotated[str, Help("Name the real pictures to compare with.")],
-    n: Samples = None,
-    features: Features | None = None,
-    metrics: tuple[Metric, ...] = (),
-    weights: str | None = None,
-    crop: Crop = "center",
     size: Annotated[int | None, Help("", least=1)] = None,
 ) -> Scores:
     ranks, size = context.ranks, size or native_size(samples)
-    network = extractor(features or _implied(metrics) or "inception", weights, size, ranks.device)
-    real = load_images(ImageData(reference, size, crop=crop))
-    made = load_images(ImageData(samples, size, limit=n))
-    if made.audit.channels != real.audit.channels:
-        real = load_images(ImageData(reference, size, 3, crop))
-        made = load_images(ImageData(samples, size, 3, limit=n))
-    if n and n > len(made.train):
-        raise UserError(f"n={n}, but {samples} holds only {len(made.train):,} pictures.")
-    scorer = Scorer(network, real, len(made.train), ranks, metrics)
-    return scorer.score(stored_batches(made.train, np.array(ranks.share(scorer.n)))) | {"nfe": None}
+    network = extractor(how.features_or("inception"), how.weights, size, ranks.device)
+    made_as, real_as = ImageData(samples, size, limit=how.n), ImageData(reference, size, crop=how.crop or "center")
+    made = load_images(made_as)
+    if how.n and how.n > len(made.train):
+        raise UserError(f"n={how.n}, but {samples} holds only {len(made.train):,} pictures.")
+    real: Real | Statistics
+    if holds_statistics(reference):
+        real = Statistics(Path(reference).expanduser(), network, (made.audit.channels, size, size))
+    else:
+        images = load_images(real_as)
+        if made.audit.channels != images.audit.channels:
+            made, images = (load_images(replace(data, channels=3)) for data in (made_as, real_as))
+        real = Real(images, all_rows(images))
+    scorer = Scorer(network, real, len(made.train), ranks, how.metrics)
+    scores = scorer.score(stored_batches(made.train, np.array(ranks.share(scorer.n))))
+    ranks.on_main(lambda: how.write_files(scorer))
+    return scores | {"nfe": None}
 
 
 def audit(task: ImageTask, out: Path) -> list[str]:
     """What was found, in lines. Writes a grid of what the model will see."""
     found, labels = task.images.audit, task.images.labels[: task.images.audit.train]
-    count = min(SHOWN, len(task.train_rows))
+    count = min(SHOWN, len(task.rows.train))
     request = Request(0, count, slice(None), 0, seeded(0, "preview", device=task.ranks.device), held_out=False)
     grid = write_grid(to_uint8(task.examples(request).data).cpu(), out.with_suffix(".png"))
     classes = dict(zip(found.classes, np.bincount(labels[labels >= 0], minlength=len(found.classes)), strict=True))
@@ -110,11 +145,6 @@ def audit(task: ImageTask, out: Path) -> list[str]:
 
 def _some(items: list[str], most: int = 12) -> str:
     return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most) or "none"
-
-
-def _implied(metrics: tuple[str, ...]) -> Any:
-    named = {distance: name for name, distance in DISTANCES.items()} | {"inception_score": "inception"}
-    return next((named[metric] for metric in metrics if metric in named), None)
 
 
 def _reference(context: Context, named: str | None, crop: Crop | None) -> ImageSet:

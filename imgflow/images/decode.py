@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from imgflow.errors import first_line
 
@@ -60,7 +60,25 @@ def decode(payload: Payload, how: Preprocessing) -> Decoded:
         # A phone's JPEG may carry a depth map or a preview as a second frame.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ValueError("it has several pages or frames: save each as a file of its own")
+        # Of 16-bit colour, Pillow reads only the high byte, which holds 4 of a scientific camera's 12 bits.
+        if image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and ";16" in str(image.tile):
+            return _prepare_deep_colour(image, payload if isinstance(payload, bytes) else payload.read_bytes(), how)
         return _prepare(image, how)
+
+
+def _prepare_deep_colour(image: Image.Image, content: bytes, how: Preprocessing) -> Decoded:
+    import imagecodecs
+
+    values = imagecodecs.png_decode(content) if image.format == "PNG" else imagecodecs.tiff_decode(content)
+    assert isinstance(values, np.ndarray)
+    if values.shape[2] > 4:
+        values = values.transpose(1, 2, 0)
+    colour, alpha = np.split(values, [1 if values.shape[2] < 3 else 3], 2)
+    pixels, extremes = _to_eight_bits(colour, how.levels)
+    bands = [pixels, (alpha >> 8).astype(np.uint8)] if image.has_transparency_data else [pixels]
+    shallow = Image.fromarray(np.concatenate(bands, 2))
+    shallow.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return _prepare(shallow, how)._replace(extremes=extremes)
 
 
 def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
@@ -68,7 +86,12 @@ def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
     if how.crop == "center" and how.size:
         image.draft(None, (4 * how.size, 4 * how.size))  # a large JPEG decodes much faster at a reduced scale
     ImageOps.exif_transpose(image, in_place=True)
-    image, extremes = _to_eight_bits(image, how.levels) if image.mode[0] in "IF" else (image, None)
+    extremes = None
+    if image.mode[0] in "IF":
+        grey, extremes = _to_eight_bits(values := np.asarray(image), how.levels)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        image = Image.fromarray(grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     square = image.crop(_box(image.size, how.crop)).convert("RGB")
@@ -77,15 +100,18 @@ def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
     return Decoded(np.asarray(square), original, extremes)
 
 
-def _to_eight_bits(image: Image.Image, levels: tuple[float, float]) -> tuple[Image.Image, tuple[float, float]]:
+def _to_eight_bits(values: np.ndarray, levels: tuple[float, float]) -> tuple[np.ndarray, tuple[float, float]]:
     """Pillow's own conversion clips all above 255 to white."""
-    values, (black, white) = np.asarray(image, np.float32), levels
+    black, white = levels
     if not np.isfinite(values).all():
         raise ValueError("it has pixels that are not finite numbers")
-    grey = ((values - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey), (float(values.min()), float(values.max()))
+    scaled = values.astype(np.float32)
+    scaled -= black
+    scaled *= 255 / (white - black)
+    return scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8), (
+        float(values.min()),
+        float(values.max()),
+    )
 
 
 def _box(size: tuple[int, int], crop: str) -> tuple[int, int, int, int]:

@@ -2,18 +2,21 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
-from imgflow.console import say
+from imgflow.console import Progress, say
 from imgflow.errors import UserError, first_line
 from imgflow.files import fingerprint
 from imgflow.training.hardware import tf32
 from imgflow.training.hub import fetching
+from imgflow.training.ranks import Ranks
 
 DINOV2 = "facebook/dinov2-small"
 MAX_PIXEL_SIDE = 32
@@ -33,6 +36,31 @@ class Extractor:
         with tf32(False):
             parts = images.to(self.device).split(256 if self.device.type == "cuda" else 32)
             return torch.cat([self.network(part) for part in parts]).cpu()
+
+
+def stored_batches(pixels: np.ndarray, rows: np.ndarray) -> Iterator[Tensor]:
+    for start in range(0, len(rows), 256):
+        yield rearrange(torch.from_numpy(np.array(pixels[rows[start : start + 256]])), "n h w c -> n c h w")
+
+
+def gather_features(
+    extractor: Extractor, batches: Iterable[Tensor | None], count: int, label: str, ranks: Ranks
+) -> Tensor | None:
+    """Those of every process's `count` pictures, on the main one. None stands for a batch that was not finite."""
+    mine, done = None, 0
+    with Progress(label, count, "picture") as progress:
+        for batch in batches:
+            if batch is None:
+                break
+            features = extractor(batch)
+            mine = features.new_empty(count, features.shape[1]) if mine is None else mine
+            mine[done : done + len(batch)] = features
+            done += len(batch)
+            progress.advance(len(batch))
+    shares = ranks.gather((mine, done == count))
+    if not shares or not all(whole for _, whole in shares):
+        return None
+    return mine if len(shares) == 1 else torch.cat([share for share, _ in shares if share is not None])
 
 
 def extractor(name: str, weights: str | None, size: int, device: torch.device) -> Extractor:

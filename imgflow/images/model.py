@@ -1,5 +1,6 @@
 """A model of images: its diffusers folder, sampling and inversion."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -43,9 +44,8 @@ class ImageModel(Trained):
         if unet is None:
             network = own_network(card, tuple(card.data["shape"]))
         else:
-            network = ImageNetwork(
-                unet, UNet(**card.network_options), card.min_step is not None, len(card.data["classes"])
-            )
+            extras = card.min_step is not None, len(card.data["classes"]), card.training.get("data.augment") == "edm"
+            network = ImageNetwork(unet, UNet(**card.network_options), *extras)
         return cls(card, Denoiser(network, card.build_parametrization(), card.min_step), device)
 
     @classmethod
@@ -64,14 +64,15 @@ class ImageModel(Trained):
     def save_weights(self, folder: Path) -> None:
         network = self.denoiser.network
         if isinstance(network, ImageNetwork):
-            network.unet.save_config(folder / "unet")
+            config = json.loads(network.unet.to_json_string()) | ({"class_embed_type": None} if network.plain else {})
+            write_json(folder / "unet/config.json", config)
             self._write_pipeline(folder, network)
         for module, name in self._weight_files():
             write_weights(module, folder / name)
 
     def _write_pipeline(self, folder: Path, network: ImageNetwork) -> None:
         """diffusers' unconditional pipeline samples a plain field rightly. No other model may pass for one."""
-        plain = self.card.parametrization == "field" and not network.extras
+        plain = self.card.parametrization == "field" and network.plain
         index: dict[str, Any] = {"_class_name": "DDPMPipeline" if plain else "ImgflowPipeline"}
         index["unet"] = ["diffusers", "UNet2DModel"]
         if self.card.parametrization == "field":

@@ -23,10 +23,10 @@ def picture(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
-def write_grid(images: Tensor, path: Path) -> Path:
+def write_grid(images: Tensor, path: Path, columns: int | None = None) -> Path:
     zoom = math.ceil(SMALLEST_SHOWN / images.shape[-1])
     tiles = torch.nn.functional.pad(images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3), [1] * 4, value=BORDER)
-    columns = math.ceil(math.sqrt(len(tiles)))
+    columns = columns or math.ceil(math.sqrt(len(tiles)))
     tiles = torch.cat([tiles, tiles.new_full((-len(tiles) % columns, *tiles.shape[1:]), BORDER)])
     with new_file(path) as partial:
         picture(rearrange(tiles, "(y x) c h w -> (y h) (x w) c", x=columns).numpy()).save(partial)

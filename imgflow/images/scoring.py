@@ -2,97 +2,105 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor
 
-from imgflow.console import Progress
+from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
-from imgflow.files import cache_root, fingerprint, new_file
-from imgflow.images.dataset import ImageSet, subset
-from imgflow.images.features import DISTANCES, Extractor
+from imgflow.files import fingerprint
+from imgflow.images.copies import CopyCheck, Findings
+from imgflow.images.dataset import ImageSet
+from imgflow.images.features import DISTANCES, Extractor, gather_features
+from imgflow.images.holdout import Rows
+from imgflow.images.model import ImageModel, to_uint8
+from imgflow.images.output import write_grid
+from imgflow.images.reference import Pictures, Statistics
 from imgflow.training.ranks import Ranks
 from imgflow.training.task import Scores
 
-Metric = Literal["fid", "fd_dinov2", "fd_pixels", "kid", "inception_score", "precision", "recall"]
-MIN_REFERENCE, REFERENCE_MULTIPLE = 2048, 5
+Metric = Literal["fid", "fd_dinov2", "fd_pixels", "kid", "inception_score", "precision", "recall", "copied"]
+NEEDS_FEATURES = {distance: name for name, distance in DISTANCES.items()} | {"inception_score": "inception"}
 NEIGHBOURS = 3
+SHOWN = 64
 
 
-def stored_batches(pixels: np.ndarray, rows: np.ndarray) -> Iterator[Tensor]:
-    for start in range(0, len(rows), 256):
-        yield rearrange(torch.from_numpy(np.array(pixels[rows[start : start + 256]])), "n h w c -> n c h w")
+@dataclass(frozen=True)
+class Real:
+    """Real pictures, and how a model trained on them."""
+
+    images: ImageSet
+    rows: Rows
+    augment: str = "none"
 
 
 class Scorer:
-    """Scores `n` samples against a training split. Every process calls every method."""
+    """Scores `n` samples. Every process calls `score`, and the main one can then draw what was scored."""
 
     def __init__(
-        self, extractor: Extractor, reference: ImageSet, n: int, ranks: Ranks, metrics: Sequence[str] = ()
+        self, extractor: Extractor, real: Real | Statistics, n: int, ranks: Ranks, metrics: Sequence[str] = ()
     ) -> None:
         self.extractor, self.n, self.ranks = extractor, n, ranks
-        self.distance = DISTANCES[extractor.name]
-        self.metrics = list(metrics) or [self.distance]
-        # A published FID is against the whole set. The other distances have no such custom to pay for.
-        limit = None if extractor.name == "inception" else max(MIN_REFERENCE, REFERENCE_MULTIPLE * n)
-        rows = subset(len(reference.train), limit)
-        self._check(min(n, len(rows)))
-        key = fingerprint(extractor.identity, reference.audit.content, len(rows))
-        self.protocol = fingerprint(key, n)
-        self.path = cache_root() / "features" / f"{key}.npy"
-        if not ranks.on_main(self.path.exists):
-            mine = ranks.share(len(rows))
-            features = self._features(
-                stored_batches(reference.train, rows[mine.start : mine.stop]), len(mine), "reference"
-            )
-            ranks.on_main(lambda: _store(features, self.path))
+        self.distance, guarded = DISTANCES[extractor.name], isinstance(real, Real) and real.rows.select
+        self.metrics = list(metrics) or (["kid", self.distance, "copied"] if guarded else [self.distance])
+        self._check(real)
+        self.reference: Pictures | Statistics
+        self.held_out, self.copies = None, None
+        if isinstance(real, Statistics):
+            self.reference = real
+        else:
+            self.reference = Pictures.of_training(extractor, real.images, n, ranks)
+            if guarded and "kid" in self.metrics:
+                self.held_out = Pictures.of_rows(extractor, real.images, real.rows.held_out, ranks)
+            if "copied" in self.metrics:
+                self.copies = CopyCheck(real.images.pixels, real.rows.train, real.augment, ranks.device)
+        self.protocol = fingerprint(self.reference.key, n, *([self.held_out.key] if self.held_out else []))
+        self._shown: list[Tensor] = []
+        self._findings = Findings()
 
-    def _check(self, fewest: int) -> None:
+    def _check(self, real: Real | Statistics) -> None:
         for metric in self.metrics:
-            needs = next((name for name, distance in DISTANCES.items() if distance == metric), None)
-            needs = "inception" if metric == "inception_score" else needs
-            if needs not in (None, self.extractor.name):
+            if (needs := NEEDS_FEATURES.get(metric)) not in (None, self.extractor.name):
                 raise UserError(
                     f"{metric} is measured in {needs} features, not {self.extractor.name}. Set features={needs}."
                 )
+            if isinstance(real, Statistics) and not needs:
+                raise UserError(f"{metric} needs the real pictures as reference=, and not only their mu and sigma.")
             least = {"precision": NEIGHBOURS + 1, "recall": NEIGHBOURS + 1, "inception_score": 10}.get(metric, 2)
-            if fewest < least:
+            if self.n < least or (isinstance(real, Real) and real.images.audit.train < least):
                 raise UserError(f"{metric} needs at least {least} samples and as many reference pictures.")
 
-    def score(self, batches: Iterable[Tensor | None]) -> Scores:
-        """`batches` are this process's share of the samples, with None for one that was not finite."""
-        features = self._features(batches, len(self.ranks.share(self.n)), "scoring")
-        return self.ranks.on_main(lambda: self._measure(features)) | {"n": self.n, "protocol": self.protocol}
+    def score_model(self, model: ImageModel, sampling: Sampling, seed: int) -> Scores:
+        model.calls = 0
+        scores = self.score(model.generate(self.ranks.share(self.n), sampling, seed))
+        return scores | model.effort(sampling, self.n, self.ranks)
 
-    def _features(self, batches: Iterable[Tensor | None], count: int, label: str) -> Tensor | None:
-        mine: list[Tensor] | None = []
-        with Progress(label, count, "picture") as progress:
-            for batch in batches:
-                if batch is None:
-                    mine = None
-                    break
-                assert mine is not None
-                mine.append(self.extractor(batch))
-                progress.advance(len(batch))
-        shares = self.ranks.gather(mine)
-        if not shares or None in shares:
-            return None
-        return torch.cat([part for share in shares for part in share or ()])
+    def score(self, batches: Iterable[Tensor]) -> Scores:
+        """`batches` are this process's share of the samples, as uint8 or in -1..1."""
+        self._shown, self._findings, ranks = [], Findings(), self.ranks
+        features = gather_features(self.extractor, self._watched(batches), len(ranks.share(self.n)), "scoring", ranks)
+        self._findings = sum(ranks.gather(self._findings), Findings())
+        return ranks.on_main(lambda: self._measure(features)) | {"n": self.n, "protocol": self.protocol}
 
-    @cached_property
-    def _reference(self) -> Tensor:
-        return torch.from_numpy(np.load(self.path))
+    def draw_samples(self, path: Path) -> Path:
+        return write_grid(torch.cat(self._shown)[:SHOWN], path)
 
-    @cached_property
-    def _statistics(self) -> dict[str, np.ndarray]:
-        from torch_fidelity.metric_fid import fid_features_to_statistics
+    def draw_nearest(self, path: Path) -> None:
+        """The samples that lie closest to a training picture, each with that picture on its right."""
+        if self._findings.pairs:
+            write_grid(self._findings.pictures, path, columns=8)
 
-        return dict(fid_features_to_statistics(self._reference))
+    def _watched(self, batches: Iterable[Tensor]) -> Iterator[Tensor | None]:
+        for x in batches:
+            pixels = to_uint8(x.nan_to_num()) if x.is_floating_point() else x
+            if sum(map(len, self._shown)) < SHOWN:
+                self._shown.append(pixels.cpu())
+            if self.copies:
+                self._findings += self.copies(pixels)
+            yield pixels if x.isfinite().all() else None
 
     def _measure(self, features: Tensor | None) -> Scores:
         from torch_fidelity import metric_fid, metric_isc, metric_kid, metric_prc
@@ -100,31 +108,26 @@ class Scorer:
         if features is None:
             return dict.fromkeys(self.metrics, math.nan)
         assert len(features) == self.n
-        found: Scores = {}
+        found: Scores = {"copied": self._findings.copies / self.n}
         if self.distance in self.metrics:
-            statistics = metric_fid.fid_features_to_statistics(features)
-            (found[self.distance],) = metric_fid.fid_statistics_to_metric(statistics, self._statistics, False).values()
-        if "kid" in self.metrics:
-            size = min(1000, len(features), len(self._reference))
-            kid = metric_kid.kid_features_to_metric(features, self._reference, kid_subset_size=size, verbose=False)
-            found["kid"] = kid[metric_kid.KEY_METRIC_KID_MEAN]
+            statistics = metric_fid.fid_features_to_statistics(features), self.reference.statistics
+            (found[self.distance],) = metric_fid.fid_statistics_to_metric(*statistics, False).values()
         if "inception_score" in self.metrics:
             assert self.extractor.classifier is not None
             logits = features @ self.extractor.classifier.T
             found["inception_score"] = metric_isc.isc_features_to_metric(logits)[metric_isc.KEY_METRIC_ISC_MEAN]
-        if {"precision", "recall"} & set(self.metrics):
+        if isinstance(self.reference, Pictures) and "kid" in self.metrics:
+            real = (self.held_out or self.reference).features
+            size = min(1000, len(features), len(real))
+            kid = metric_kid.kid_features_to_metric(features, real, kid_subset_size=size, verbose=False)
+            found["kid"] = kid[metric_kid.KEY_METRIC_KID_MEAN]
+        if isinstance(self.reference, Pictures) and {"precision", "recall"} & set(self.metrics):
             found |= metric_prc.prc_features_to_metric(
                 features,
-                self._reference,
+                self.reference.features,
                 prc_neighborhood=NEIGHBOURS,
                 prc_batch_size=2048,
                 save_cpu_ram=True,
                 verbose=False,
             )
         return {metric: float(found[metric]) for metric in self.metrics}
-
-
-def _store(features: Tensor | None, path: Path) -> None:
-    assert features is not None
-    with new_file(path) as partial:
-        np.save(partial, features.numpy())

@@ -1,6 +1,6 @@
 """Images, as the trainer sees them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from imgflow.config.resolve import KNOWN_SOURCES, Config
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
 from imgflow.files import fingerprint
-from imgflow.images.dataset import ImageSet, load_images, subset
+from imgflow.images.augment import distort, mirror
+from imgflow.images.dataset import ImageSet, load_images
 from imgflow.images.features import DISTANCES, Extractor, extractor
-from imgflow.images.model import ImageModel, from_uint8, to_uint8
-from imgflow.images.output import write_grid
-from imgflow.images.scoring import Scorer
+from imgflow.images.holdout import split_rows
+from imgflow.images.model import ImageModel, from_uint8
+from imgflow.images.scoring import Real, Scorer
 from imgflow.images.unet import ImageNetwork, unet_config
 from imgflow.training.card import Card
 from imgflow.training.hardware import upload
@@ -27,9 +28,8 @@ from imgflow.training.seeds import epoch_indices
 from imgflow.training.task import Examples, Request, Scores, Selection
 from imgflow.training.trained import copy_weights
 
-HELD_OUT_SHARE, MAX_HELD_OUT, HOLD_OUT_FROM = 0.02, 512, 10
+MAX_COPIED = 0.02
 GPU_SHARE = 0.2  # data that takes less of the free memory stays on the GPU
-SHOWN = 64
 
 
 class ImageTask:
@@ -41,14 +41,15 @@ class ImageTask:
             _new_unet(config, channels=3)  # a size that doesn't fit is refused before the long decoding
         self.images = images = load_images(self.data)
         self.classes = _classes(images, self.data.source) if self.data.labels else []
-        self.train_rows, self.validation_rows = _rows(images)
-        self.held_out, self.selection = len(self.validation_rows), Selection(DISTANCES[config.eval.features])
+        self.rows = split_rows(images, config.eval.select)
+        self.held_out, self.selection = len(self.rows.held_out), Selection(DISTANCES[config.eval.features])
+        if self.rows.select:
+            self.selection = Selection("kid", limits={"copied": MAX_COPIED})
         self.fingerprint = fingerprint(
             images.audit.content, self.classes and images.labels[: images.audit.train].tolist()
         )
         self.model = self._new_model(origin)
         self._scorers: dict[int, Scorer] = {}
-        self._shown: list[Tensor] = []
 
     @property
     def summary(self) -> str:
@@ -56,7 +57,7 @@ class ImageTask:
         kind = f"{'grey' if audit.channels == 1 else 'colour'} pictures of {audit.size}x{audit.size}"
         notes = {"classes": self.classes, "bad files left out": audit.bad, "other files ignored": audit.ignored}
         counts = "".join(f"; {len(items):,} {what}" for what, items in notes.items() if items)
-        return f"{len(self.train_rows):,} {kind}, and {self.held_out:,} for validation{counts}"
+        return f"{len(self.rows.train):,} {kind}, and {self.held_out:,} for validation{counts}"
 
     def _new_model(self, origin: ImageModel | None) -> ImageModel:
         audit, source = self.images.audit, self.data.source
@@ -88,20 +89,26 @@ class ImageTask:
         return None
 
     def examples(self, request: Request) -> Examples:
-        pool, device = self.validation_rows if request.held_out else self.train_rows, self.ranks.device
+        pool, device = torch.from_numpy(self.rows.held_out if request.held_out else self.rows.train), self.ranks.device
         rows = pool[epoch_indices(len(pool), request.seed, request.index * request.size, request.size)[request.rows]]
         if self._resident is None:
             pixels = upload(torch.from_numpy(np.asarray(self.images.pixels[rows.numpy()])), device)
         else:
             pixels = self._resident[upload(rows, device)]
         x = from_uint8(rearrange(pixels, "n h w c -> n c h w"))
-        noise, x = request.normal(*x.shape[1:]), augment(x, self.data.augment, request)
-        if not self.classes:
-            return Examples(x, noise)
-        labels = torch.from_numpy(self.images.labels[rows.numpy()])
-        labels = upload(labels.where(labels >= 0, len(self.classes)), device)
-        labels = labels.masked_fill(request.chance(self.data.label_dropout), len(self.classes))
-        return Examples(x, noise, {"label": labels}, classes=labels)
+        noise, x = request.normal(*x.shape[1:]), mirror(x, self.data.augment, request)
+        condition, classes = {}, None
+        if self.classes:
+            labels = torch.from_numpy(self.images.labels[rows.numpy()])
+            labels = upload(labels.where(labels >= 0, len(self.classes)), device)
+            condition["label"] = classes = labels.masked_fill(
+                request.chance(self.data.label_dropout), len(self.classes)
+            )
+        if self.data.augment == "edm" and not request.held_out:
+            x, condition["augment"] = distort(x, self.data.augment_probability, request)
+            # Sampling asks for unchanged pictures, so their noise must stay Gaussian: they pair among themselves.
+            classes = condition["augment"].any(1).long() + (0 if classes is None else 2 * classes)
+        return Examples(x, noise, condition, classes)
 
     @cached_property
     def _extractor(self) -> Extractor:
@@ -109,55 +116,26 @@ class ImageTask:
 
     def _scorer(self, n: int) -> Scorer:
         if n not in self._scorers:
-            self._scorers[n] = Scorer(self._extractor, self.images, n, self.ranks)
+            real = Real(self.images, self.rows, self.data.augment)
+            self._scorers[n] = Scorer(self._extractor, real, n, self.ranks)
         return self._scorers[n]
 
     def prepare_evaluation(self) -> None:
         self._scorer(self.config.eval.n)
 
     def score(self, model: ImageModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scores:
-        self._shown = []
-        return score_model(model, self._scorer(n), sampling, seed, self._shown)
+        return self._scorer(n).score_model(model, sampling, seed)
 
     def preview(self, stem: Path) -> Path:
-        return write_grid(torch.cat(self._shown)[:SHOWN], stem.with_suffix(".png"))
-
-
-def score_model(model: ImageModel, scorer: Scorer, sampling: Sampling, seed: int, shown: list[Tensor]) -> Scores:
-    """The first samples are added to `shown`."""
-
-    def batches() -> Iterator[Tensor | None]:
-        for x in model.generate(scorer.ranks.share(scorer.n), sampling, seed):
-            pixels = to_uint8(x.nan_to_num())
-            if sum(map(len, shown)) < SHOWN:
-                shown.append(pixels.cpu())
-            yield pixels if x.isfinite().all() else None
-
-    model.calls = 0
-    return scorer.score(batches()) | model.effort(sampling, scorer.n, scorer.ranks)
-
-
-def augment(x: Tensor, kind: str, request: Request) -> Tensor:
-    """Three coin flips give all eight turns and mirrors."""
-    changes = (lambda x: x.flip(3), lambda x: x.flip(2), lambda x: x.transpose(2, 3))
-    for change in changes[: {"none": 0, "flip": 1, "dihedral": 3}[kind]]:
-        x = torch.where(request.chance(0.5)[:, None, None, None], change(x), x)
-    return x
+        scorer = self._scorer(self.config.eval.n)
+        scorer.draw_nearest(stem.with_name(f"nearest-{stem.name}.png"))
+        return scorer.draw_samples(stem.with_suffix(".png"))
 
 
 def _new_unet(config: Config, channels: int) -> dict[str, object]:
     if config.model.name == "pretrained":
         raise UserError("model=pretrained is the U-Net of a diffusers DDPM. Name one with init_from.")
     return unet_config(config.model.build(), config.data.size, channels)
-
-
-def _rows(images: ImageSet) -> tuple[Tensor, Tensor]:
-    """Training and validation. A source with no validation split lends a few pictures to one."""
-    train, total = images.audit.train, len(images.pixels)
-    if total > train or train < HOLD_OUT_FROM:
-        return torch.arange(train), torch.arange(train, total)
-    held = subset(train, min(MAX_HELD_OUT, max(1, int(HELD_OUT_SHARE * train))))
-    return torch.from_numpy(np.delete(np.arange(train), held)), torch.from_numpy(held)
 
 
 def _classes(images: ImageSet, source: str) -> Sequence[str]:

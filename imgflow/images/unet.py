@@ -1,4 +1,4 @@
-"""A stock `UNet2DModel`, with the label and the step size added through its class embedding."""
+"""A stock `UNet2DModel`, with the label, the step size and the augmentation added through its class embedding."""
 
 import math
 from typing import Any
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from imgflow.config.tasks import UNet
 from imgflow.errors import UserError
+from imgflow.images.augment import PARAMETERS
+from imgflow.images.layers import speed_up
 from imgflow.training.embeddings import StepEmbedding
 
 
@@ -37,12 +39,16 @@ def unet_config(settings: UNet, size: int, channels: int) -> dict[str, Any]:
 
 
 class ImageNetwork(nn.Module):
-    """Label number `classes` means no label. It adds nothing to the embedding, and nor does `d = 0`."""
+    """Label number `classes` means no label. It adds nothing to the embedding, and nor do zeros in the others."""
 
-    def __init__(self, config: dict[str, Any], settings: UNet, takes_step: bool, classes: int) -> None:
+    def __init__(self, config: dict[str, Any], settings: UNet, takes_step: bool, classes: int, augmented: bool) -> None:
         super().__init__()
         self.time_scale = settings.time_scale
-        extended = {"dropout": settings.dropout, "class_embed_type": "identity" if takes_step or classes else None}
+        self.plain = not (takes_step or classes)  # whether it samples as the U-Net alone does
+        extended = {
+            "dropout": settings.dropout,
+            "class_embed_type": None if self.plain and not augmented else "identity",
+        }
         self.unet = UNet2DModel.from_config({k: v for k, v in config.items() if not k.startswith("_")} | extended)
         last = [block.conv2 for block in self.unet.modules() if isinstance(block, ResnetBlock2D)]
         for convolution in (*last, self.unet.conv_out):
@@ -54,10 +60,15 @@ class ImageNetwork(nn.Module):
             self.extras["step"] = StepEmbedding(width)
         if classes:
             self.extras["label"] = nn.Embedding.from_pretrained(torch.zeros(classes + 1, width), False, classes)
-        self.to(memory_format=torch.channels_last)
+        if augmented:
+            self.extras["augment"] = nn.Linear(PARAMETERS, width, bias=False)
+            nn.init.zeros_(self.extras["augment"].get_parameter("weight"))
+        speed_up(self.unet)
 
-    def forward(self, x: Tensor, t: Tensor, d: Tensor, label: Tensor | None = None) -> Tensor:
-        inputs = {"step": d, "label": label}
+    def forward(
+        self, x: Tensor, t: Tensor, d: Tensor, label: Tensor | None = None, augment: Tensor | None = None
+    ) -> Tensor:
+        inputs = {"step": d, "label": label, "augment": x.new_zeros(len(x), PARAMETERS) if augment is None else augment}
         extra = sum(layer(inputs[name]) for name, layer in self.extras.items()) if self.extras else None
         x = x.contiguous(memory_format=torch.channels_last)
         output: Tensor = self.unet(x, t * self.time_scale, extra, return_dict=False)[0]

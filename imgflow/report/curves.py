@@ -13,7 +13,16 @@ from matplotlib.figure import Figure
 from imgflow.report.runs import Entry, Row
 
 OVER_STEPS = ("train/loss", "val/loss", "train/grad_norm", "train/grad_norm_cv")
-SCORES = ("eval/fid", "eval/fd_dinov2", "eval/fd_pixels", "eval/w1", "eval/bleu", "eval/ibleu")
+SCORES = (
+    "eval/fid",
+    "eval/fd_dinov2",
+    "eval/fd_pixels",
+    "eval/kid",
+    "eval/copied",
+    "eval/w1",
+    "eval/bleu",
+    "eval/ibleu",
+)
 OVER_TIME = {
     "loss_by_t/": "loss by t",
     "diagnostics/grad_norm_t": "gradient norm by t",

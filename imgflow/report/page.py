@@ -42,7 +42,9 @@ def write_report(paths: Sequence[Path], out: Path) -> list[Path]:
 def _samples(row: Row) -> dict[str, Any]:
     file = next((entry.samples for entry in row.entries if entry.samples), None)
     is_picture = file and file.suffix == ".png"
+    nearest = file and file.with_name(f"nearest-{file.name}")
     return {
+        "nearest": _embedded(nearest.read_bytes()) if nearest and nearest.exists() else None,
         "picture": _embedded(file.read_bytes()) if file and is_picture else None,
         "text": file.read_text(encoding="utf-8") if file and not is_picture else None,
     }

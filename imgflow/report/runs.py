@@ -64,7 +64,7 @@ class Entry:
     def samples(self) -> Path | None:
         """Those of `best/`, or else the newest."""
         best, files = self.run.best, sorted((self.run.path / "samples").glob("step-*"))
-        chosen = [file for file in files if best and int(file.stem.removeprefix("step-")) == best.step]
+        chosen = [file for file in files if best and file.stem == self.run.samples(best.step, best.ema_multiple).name]
         return next(reversed(chosen or files), None)
 
 

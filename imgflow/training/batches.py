@@ -43,17 +43,24 @@ def check_divisible(batch_size: int, processes: int) -> None:
 
 
 class Batches:
-    """The pairings of the next `ahead` batches are solved in threads while this one trains."""
+    """Micro batches of at most `room`. Threads solve the pairings of the next `ahead` batches meanwhile."""
 
     def __init__(
-        self, task: Task, config: Config, ranks: Ranks, purpose: str, ahead: int = 0, shared: Pairings | None = None
+        self,
+        task: Task,
+        config: Config,
+        ranks: Ranks,
+        purpose: str,
+        room: int | None = None,
+        ahead: int = 0,
+        shared: Pairings | None = None,
     ) -> None:
         self.task, self.purpose, self.device, self.shared = task, purpose, ranks.device, shared
         self.seed, self.size = config.general.seed, config.train.batch_size
         self.objective, self.coupling = config.objective.build(), config.coupling.build()
         self.timing = Timing(config.times.build(), config.schedule.build(), WEIGHTINGS[config.general.weighting])
         self.mine = ranks.share(self.size)
-        self.micro = config.train.micro_batch or len(self.mine)
+        self.micro = room or len(self.mine)
         self.group = (self.coupling.group or self.size) if self.coupling.pairs else 1
         first, last = self.mine.start // self.group, math.ceil(self.mine.stop / self.group)
         self.span = range(first * self.group, min(last * self.group, self.size))  # the groups that are touched

@@ -26,6 +26,7 @@ class Card:
     data: dict[str, Any]  # the task's own description of its data
     training: dict[str, Any] = field(default_factory=dict)  # the settings, without local paths
     step: int = 0
+    ema_multiple: float = 1.0  # of `ema.half_life`, in these weights
     scores: dict[str, Any] = field(default_factory=dict)
     ddpm: dict[str, Any] | None = None  # its `log_sigmas` and `prediction`
     fitted: dict[str, Any] | None = None  # a solver from `imgflow tune`

@@ -1,7 +1,6 @@
 """The unrolling paper's diagnostics. They have their own batches and touch no gradient, so training can't tell."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,8 +20,8 @@ PATH_STEPS = 100
 
 def diagnose(loss: Loss, task: Task, config: Config, step: int, room: int) -> dict[str, float]:
     """Of the live weights, without dropout, with at most `room` samples in the network at once."""
-    train = replace(config.train, micro_batch=min(room, math.ceil(config.train.batch_size / PARTS)))
-    with Batches(task, replace(config, train=train), alone(task.model.device), "diagnostics") as batches:
+    room = min(room, math.ceil(config.train.batch_size / PARTS))
+    with Batches(task, config, alone(task.model.device), "diagnostics", room) as batches:
         parts = batches(step)[:PARTS]
     generator = seeded(config.general.seed, "probes", step, task.model.device)
     independent = task.gaussian_noise and not batches.coupling.pairs

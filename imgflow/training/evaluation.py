@@ -8,11 +8,13 @@ import torch
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
+from imgflow.console import say
 from imgflow.training.batches import Batches
 from imgflow.training.card import Card, model_in
 from imgflow.training.learner import Loss
 from imgflow.training.ranks import Ranks
 from imgflow.training.run import Run
+from imgflow.training.stopping import StopRequest
 from imgflow.training.task import Scores, Task
 
 VALIDATION_BATCHES = 8
@@ -34,33 +36,39 @@ class Evaluation:
         return self.task.model.sampling(steps=self.config.eval.steps) if self.config.eval.steps else sampling
 
     @torch.no_grad()
-    def validation_loss(self) -> dict[str, float]:
+    def validation_loss(self, room: int) -> dict[str, float]:
         """The objective on held-out data, with the same draws every time."""
         if not self.task.held_out:
             return {}
         average, size = self.task.model.denoiser, self.config.train.batch_size
         loss = Loss(average, average, self.config.objective.build())
         count = min(VALIDATION_BATCHES, math.ceil(self.task.held_out / size))
-        with Batches(self.task, self.config, self.ranks, "validation") as batches:
+        with Batches(self.task, self.config, self.ranks, "validation", room) as batches:
             total = torch.stack([loss(micro).sum() for index in range(count) for micro in batches(index)]).sum()
         return {"val/loss": sum(self.ranks.gather(total.item())) / (count * size)}
 
-    def score(self) -> Scores:
-        return self.task.score(self.task.model, self.sampling, self.config.eval.n, SELECTION_SEED, False)
+    def select(self, stop: StopRequest, ema_multiple: float = 1.0) -> tuple[Scores, Path]:
+        """Scores the model as it stands, draws its samples, and keeps it if it is the best."""
+        with stop.at_once():
+            scores = self.task.score(self.task.model, self.sampling, self.config.eval.n, SELECTION_SEED, False)
+        step, selection = self.task.model.card.step, self.task.selection
+        samples = self.ranks.on_main(lambda: self.task.preview(self.run.samples(step, ema_multiple)))
+        self.ranks.on_main(lambda: self._keep_if_best(scores, ema_multiple))
+        line = f"step {step:,}" + f", EMA x{ema_multiple:g}" * (ema_multiple != 1)
+        line += f": {selection.metric} {scores[selection.metric]:.4g} (n={scores['n']:,})"
+        say(f"{line}. It can't be best/: {why}" if (why := selection.objection(scores)) else line)
+        return scores, samples
 
-    def preview(self, step: int) -> Path:
-        return self.task.preview(self.run.path / "samples" / f"step-{step:09d}")
-
-    def keep_if_best(self, scores: Scores) -> None:
+    def _keep_if_best(self, scores: Scores, ema_multiple: float) -> None:
         """`best/` itself remembers the score to beat."""
-        metric, higher_is_better = self.task.selection
+        metric, higher_is_better, _ = self.task.selection
         new, best, model = scores[metric], self.run.best, self.task.model
-        if not math.isfinite(new):
+        if not math.isfinite(new) or self.task.selection.objection(scores):
             return
         if best is None or (new > best.scores[metric] if higher_is_better else new < best.scores[metric]):
-            model.card.scores = scores
+            model.card.scores, model.card.ema_multiple = scores, ema_multiple
             model.save(self.run.path / "best")
-            model.card.scores = {}
+            model.card.scores, model.card.ema_multiple = {}, 1.0
 
     def final_scores(self) -> list[Scores]:
         settings = self.config.eval

@@ -34,15 +34,15 @@ def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, p
             return run
         if config.eval.every:
             task.prepare_evaluation()
+        trainer = Trainer(config, task, run, ranks, began)
         try:
-            trainer = Trainer(config, task, run, ranks, began)
             say(_plan(trainer))
             trainer.train(pairings)
         except torch.OutOfMemoryError as error:
-            held = config.train.micro_batch or config.train.batch_size // ranks.count
+            cure = f"train.micro_batch={trainer.room // 2}" if trainer.room > 1 else "train.gradient_checkpointing=true"
             raise UserError(
-                f"Out of memory with {held} samples at once. Run the same command with "
-                f"train.micro_batch={max(1, held // 2)}: it changes no result."
+                f"Out of memory with {trainer.room} samples at once. Run the same command with {cure}: the batch "
+                "stays the same."
             ) from error
         except Interrupted:
             raise Interrupted(f"Stopped and saved at step {trainer.step:,}. The same command resumes {run}.") from None
@@ -62,7 +62,8 @@ def _plan(trainer: Trainer) -> str:
             f"model     {config.model.name}, {parameters:,} parameters, predicts {config.general.parametrization}",
             f"training  {config.objective.name}, {config.coupling.name} coupling, {config.optimizer.name}, "
             f"{length} at batch {config.train.batch_size}",
-            f"hardware  {ranks.count} x {ranks.device.type}, {learner.precision}" + ", compiled" * learner.compiled,
+            f"hardware  {ranks.count} x {ranks.device.type}, {learner.precision}{', compiled' * learner.compiled}, "
+            f"{trainer.room} samples at once",
             f"best/     {selection if config.eval.every else 'none: evaluation is off'}",
         ]
     )
@@ -75,7 +76,10 @@ def _outcome(trainer: Trainer) -> str:
     if skipped := trainer.monitor.totals.skipped:
         lines.append(f"{skipped} steps were skipped, because their gradient was not finite.")
     if best := run.best:
-        lines.append(f"Best {metric}: {best.scores[metric]:.4g}, at step {best.step:,}.")
+        average = f", with EMA x{best.ema_multiple:g}" * (best.ema_multiple != 1)
+        lines.append(f"Best {metric}: {best.scores[metric]:.4g}, at step {best.step:,}{average}.")
+    elif trainer.config.eval.every and trainer.step == trainer.steps:
+        lines.append("No checkpoint could be best/, so the run stands for its last/. See the evaluations above.")
     for scores in (run.result or {}).get("scores", []) if trainer.step == trainer.steps else []:
         lines.append(
             "Final: " + ", ".join(f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in scores.items())

@@ -11,7 +11,7 @@ from imgflow.errors import UserError
 from imgflow.flow import Batch, Objective
 from imgflow.training.batches import MicroBatch
 from imgflow.training.denoiser import Denoiser
-from imgflow.training.ema import Average, ema_decay
+from imgflow.training.ema import Averages
 from imgflow.training.hardware import DTYPES, choose_precision
 from imgflow.training.optimizers import Optimizer, learning_rate
 from imgflow.training.ranks import Ranks
@@ -73,7 +73,7 @@ class Learner:
         self.forward = torch.compile(self.distributed) if self.compiled else self.distributed
         muon_dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         self.optimizer = Optimizer(self.denoiser, self.denoiser.hidden_matrices(), self.settings, muon_dtype)
-        self.ema = Average(average, self.denoiser)
+        self.ema = Averages(average, self.denoiser, config.ema, config.train.batch_size)
 
     def learning_rate(self, step: int, steps: int | None) -> float:
         return learning_rate(self.settings, step, steps, self.config.train.batch_size)
@@ -91,11 +91,12 @@ class Learner:
         grad_norm = self.optimizer.step(self.learning_rate(step, steps), scale)
         if self.scale:
             self.scale.update(grad_norm)
-        self.ema.update(ema_decay(self.config.ema, step, batch_size))
+        self.ema.update(step)
         return Outcome(torch.cat(losses), torch.cat([micro.draw.t for micro in micro_batches]), grad_norm)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: a checkpoint is copied out of them, and back into them."""
         names = {id(weight): name for name, weight in self.denoiser.named_parameters()}
         state = self.denoiser.state_dict(prefix="live.") | self.average.state_dict(prefix="ema.")
-        return state | self.optimizer.state(names) | ({"loss_scale": self.scale.value} if self.scale else {})
+        state |= self.optimizer.state(names) | self.ema.state()
+        return state | ({"loss_scale": self.scale.value} if self.scale else {})

@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from imgflow.config.resolve import Config
@@ -15,6 +16,7 @@ from imgflow.training.evaluation import Evaluation
 from imgflow.training.hardware import tf32
 from imgflow.training.journal import Journal
 from imgflow.training.learner import Learner
+from imgflow.training.memory import choose_room
 from imgflow.training.monitor import Monitor, Totals
 from imgflow.training.ranks import Ranks
 from imgflow.training.run import Run
@@ -37,6 +39,7 @@ class Trainer:
     def __init__(self, config: Config, task: Task, run: Run, ranks: Ranks, began: float) -> None:
         self.config, self.task, self.run, self.ranks, self.began = config, task, run, ranks, began
         self.learner = Learner(config, task.model.denoiser, ranks)
+        self.room = choose_room(self.learner.loss, task, config, ranks)
         self.evaluation = Evaluation(task, config, run, ranks)
         self.checkpoints, self.stop = Checkpoints(run.path), StopRequest()
         self.journal: Journal | None = None  # the main process's
@@ -65,7 +68,8 @@ class Trainer:
     def train(self, pairings: Pairings | None = None) -> None:
         with ExitStack() as stack, self.stop, tf32(True):
             self.ranks.on_main(lambda: self._open(stack))
-            batches = stack.enter_context(Batches(self.task, self.config, self.ranks, "train", BATCHES_AHEAD, pairings))
+            batches = Batches(self.task, self.config, self.ranks, "train", self.room, BATCHES_AHEAD, pairings)
+            stack.enter_context(batches)
             self.progress = stack.enter_context(Progress("training", self.steps, "step", self.step))
             if self.step:
                 self._end_resumed_step()
@@ -173,25 +177,24 @@ class Trainer:
         train, tags = self.config.train, dict[str, Any]()
         evaluate, last = self._evaluation_due(), self.step == self.steps
         if evaluate or last or self._due(train.validate_every):
-            tags |= self.evaluation.validation_loss()
+            tags |= self.evaluation.validation_loss(self.room)
         if self._due(train.diagnose_every):
-            room = train.micro_batch or train.batch_size // self.ranks.count
-            tags |= self.ranks.on_main(lambda: diagnose(self.learner.loss, self.task, self.config, self.step, room))
+            loss = self.learner.loss
+            tags |= self.ranks.on_main(lambda: diagnose(loss, self.task, self.config, self.step, self.room))
+        samples, metric = None, self.task.selection.metric
         if evaluate:
-            with self.stop.at_once():
-                scores = self.evaluation.score()
-            self.ranks.on_main(lambda: self.evaluation.keep_if_best(scores))
+            scores, samples = self.evaluation.select(self.stop)
             tags |= {f"eval/{name}": value for name, value in scores.items()}
-            metric = self.task.selection.metric
-            say(f"step {self.step:,}: {metric} {scores[metric]:.4g} (n={scores['n']:,})")
-        self._write(tags, with_samples=evaluate)
+        for multiple in self.config.ema.others if evaluate and last else ():
+            with self.learner.ema.in_place(multiple):
+                tags[f"ema/{metric}_x{multiple:g}"] = self.evaluation.select(self.stop, multiple)[0][metric]
+        self._write(tags, samples)
         self.monitor.restart()
 
-    def _write(self, tags: dict[str, Any], with_samples: bool = False) -> None:
+    def _write(self, tags: dict[str, Any], samples: Path | None = None) -> None:
         def write() -> None:
             assert self.journal
             line = self.monitor.tags() | {"train/lr": self.learner.learning_rate(self.step, self.steps)} | tags
-            samples = self.evaluation.preview(self.step) if with_samples else None
             self.journal.write(self.step, self.elapsed, line, samples)
             self.progress.note = f"loss {line['train/loss']:.4g}, {line['train/samples_per_s']:,.1f} samples/s"
 

@@ -27,7 +27,8 @@ By default it samples with `{sampling}`.
 
 
 def readme(card: Card, example: str) -> str:
-    trained = f"Trained with imgflow for {card.step:,} steps. The weights are a moving average."
+    trained = f"Trained with imgflow for {card.step:,} steps. The weights are a moving average"
+    trained += "." if card.ema_multiple == 1 else f", with {card.ema_multiple:g} times the half-life below."
     return TEMPLATE.format(
         task=card.task,
         origin=trained if card.training else "A pretrained DDPM, sampled as a flow. Its own licence applies.",

@@ -71,6 +71,11 @@ class Run:
         folder = whole_folder(self.path / "best")
         return Card.read(folder) if (folder / CARD).exists() else None
 
+    def samples(self, step: int, ema_multiple: float = 1.0) -> Path:
+        """Where an evaluation's samples lie, without the suffix."""
+        average = f"-ema{100 * ema_multiple:.0f}" * (ema_multiple != 1)
+        return self.path / "samples" / f"step-{step:09d}{average}"
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system holds the lock, so it dies with its owner."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -27,8 +28,11 @@ class Request:
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(self.size, *shape, generator=self.generator, device=self.generator.device)[self.rows]
 
+    def uniform(self) -> Tensor:
+        return torch.rand(self.size, generator=self.generator, device=self.generator.device)[self.rows]
+
     def chance(self, probability: float) -> Tensor:
-        return torch.rand(self.size, generator=self.generator, device=self.generator.device)[self.rows] < probability
+        return self.uniform() < probability
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,17 @@ class Examples:
 
 
 class Selection(NamedTuple):
-    """The metric that chooses `best/`."""
+    """The metric that chooses `best/`, among the models whose other metrics are within their `limits`."""
 
     metric: str
     higher_is_better: bool = False
+    limits: Mapping[str, float] = MappingProxyType({})
+
+    def objection(self, scores: Scores) -> str | None:
+        over = (
+            f"{name} is {scores[name]:.3g}, over {most:g}" for name, most in self.limits.items() if scores[name] > most
+        )
+        return next(over, None)
 
 
 class Task(Protocol):

@@ -47,7 +47,7 @@ def ddpm(tmp_path_factory):
 @pytest.mark.parametrize("size", [32, 64])
 def test_the_unet_has_the_published_size_and_starts_at_zero(size):
     settings = resolve("cifar10", {}).model.build()
-    network = ImageNetwork(unet_config(settings, size, 3), settings, False, 0)
+    network = ImageNetwork(unet_config(settings, size, 3), settings, False, 0, False)
     assert sum(weight.numel() for weight in network.parameters()) == 35_746_307
     assert not network.unet.conv_out.weight.any() and not network.unet.mid_block.resnets[0].conv2.weight.any()
     assert network.unet.conv_in.weight.is_contiguous(memory_format=torch.channels_last)

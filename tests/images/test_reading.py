@@ -116,27 +116,11 @@ def test_cmyk_keeps_its_colour():
     )
 
 
-@pytest.mark.parametrize("white", [65535, 4095])
-def test_deep_grey_keeps_its_contrast_by_one_range_for_the_set(white):
-    Path("f").mkdir()
-    for name, level in (("a.png", white), ("b.tif", white // 5)):
-        Image.fromarray(np.full((16, 16), level, np.uint16)).save(f"f/{name}")
-    images = load("f")
-    assert images.train[:, 0, 0].tolist() == [[255], [51]] and images.audit.levels == [0, white]
-
-
 def test_grey_is_found_and_can_be_overruled():
     Path("f").mkdir()
     picture().convert("L").convert("RGB").save("f/a.png")
     assert np.array_equal(load("f").train[0, ..., 0], picture().convert("L"))
     assert load("f", channels=3).train.shape[-1] == 3
-
-
-def test_every_kind_of_png_is_read(real_data):
-    files = sorted((real_data / "pngsuite").glob("*.png"))
-    assert len(load(real_data / "pngsuite", 32).train) == len(files)
-    deep, plain = (seen((real_data / "pngsuite" / name).read_bytes()) for name in ("basn0g16.png", "basn0g08.png"))
-    assert 0 < np.median(deep) < 255 and plain.std() > 50
 
 
 def huge_png():

@@ -140,3 +140,19 @@ def test_dinov2_tells_digits_from_noise(cli):
         scores(cli, f"{name}.npz", "reference=b.npz", "features=dinov2")["fd_dinov2"] for name in ("a", "noise")
     )
     assert 0 < near < far / 2
+
+
+def test_reference_statistics_are_saved_and_loaded_as_mu_and_sigma(cli):
+    noise_pictures("a", 60, 0, 4)
+    real = noise_pictures("b", 80, 1, 4, 0.7).transpose(0, 3, 1, 2).reshape(80, -1) / 255
+    direct = scores(cli, "a.npz", "reference=b.npz", "features=pixels", "save_reference=ours.npz")
+    assert scores(cli, "a.npz", "reference=ours.npz", "features=pixels") == direct
+    np.testing.assert_allclose(np.load("ours.npz")["sigma"], np.cov(real.T), atol=1e-6)
+
+    np.savez("theirs", mu=real.mean(0), sigma=np.cov(real.T))
+    foreign = scores(cli, "a.npz", "reference=theirs.npz", "features=pixels")
+    assert foreign["fd_pixels"] == pytest.approx(direct["fd_pixels"], rel=1e-4)
+    assert foreign["protocol"] != direct["protocol"]
+    refusals = {"size=2": "other features", "metrics=kid": "needs the real pictures"}
+    for word, message in refusals.items():
+        assert message in cli("eval", "a.npz", "reference=theirs.npz", "features=pixels", word, status=2).err

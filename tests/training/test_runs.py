@@ -12,6 +12,7 @@ from kit import assert_same, state, timeless_log, tiny, train, weights, words, w
 
 import imgflow
 from imgflow import Diverged, UserError, flow
+from imgflow.images.task import ImageTask
 from imgflow.training import checkpoints, evaluation, journal, loop, trained
 from imgflow.training.journal import read_log
 from imgflow.training.run import Run
@@ -73,8 +74,8 @@ def test_watching_a_run_does_not_change_it(coupling):
 
 def test_best_is_chosen_by_the_score_and_never_by_nan(monkeypatch):
     scores = iter([math.nan, 5.0, 2.0, math.nan, 3.0])
-    original = evaluation.Evaluation.score
-    monkeypatch.setattr(evaluation.Evaluation, "score", lambda self: original(self) | {"fd_pixels": next(scores)})
+    original = ImageTask.score
+    monkeypatch.setattr(ImageTask, "score", lambda *given: original(*given) | {"fd_pixels": next(scores, 0.0)})
     run = train(run_dir="a", train__steps=5, eval__every=1, optimizer__decay=0)
     assert (run.best.step, run.best.scores["fd_pixels"]) == (3, 2.0)
     shorter = train(run_dir="b", train__steps=3, eval__every=0, optimizer__decay=0)
@@ -96,7 +97,7 @@ def test_the_final_score_has_other_seeds_and_is_what_eval_gives(cli):
         (loop.Learner, "step", 6),
         (checkpoints, "write_json", 2),
         (trained.Trained, "save", 2),
-        (evaluation.Evaluation, "score", 1),
+        (ImageTask, "score", 1),
         (journal.Journal, "write", 2),
         (journal.Journal, "write", 4),
         (evaluation.Evaluation, "final_scores", 1),
@@ -219,7 +220,7 @@ def test_a_run_without_checkpoints_is_not_started_over():
 
 
 def test_a_failed_evaluation_loses_no_training(monkeypatch):
-    fail_at(monkeypatch, evaluation.Evaluation, "score", 1, RuntimeError())
+    fail_at(monkeypatch, ImageTask, "score", 1, RuntimeError())
     with pytest.raises(RuntimeError):
         train(run_dir="a")
     monkeypatch.setattr(loop.Learner, "step", None)

@@ -29,9 +29,9 @@ def prepared(recipe="digits", **changes):
     return config, parts_of(config.general.task).task(config, Ranks(CPU))
 
 
-def joined(task, config, count, index=3):
+def joined(task, config, count, room=None):
     micros = [
-        micro for rank in range(count) for micro in Batches(task, config, Ranks(CPU, rank, count), "train")(index)
+        micro for rank in range(count) for micro in Batches(task, config, Ranks(CPU, rank, count), "train", room)(3)
     ]
     return [
         torch.cat(part)
@@ -49,9 +49,8 @@ def joined(task, config, count, index=3):
 def test_the_global_batch_is_the_same_however_it_is_split(count, micro, coupling, group):
     shared = {"train__batch_size": 12, "coupling": coupling, "coupling__group": group, "objective": "shortcut"}
     config, task = prepared("points", **shared)
-    split = resolve("points", tiny("points", **shared, train__micro_batch=micro))
     whole = joined(task, config, 1)
-    assert_same(joined(task, split, count), whole)
+    assert_same(joined(task, config, count, micro), whole)
     assert len(whole[1].unique(dim=0)) == 12
 
 

@@ -1,0 +1,65 @@
+"""Augmentation of a batch, on its device."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from imgflow.training.task import Request
+
+PARAMETERS = 9
+_CHANGES = (lambda x: x.flip(3), lambda x: x.flip(2), lambda x: x.transpose(2, 3))  # together, all turns and mirrors
+_CHANGES_OF = {"none": 0, "edm": 0, "flip": 1, "dihedral": 3}
+
+
+def mirror(x: Tensor, kind: str, request: Request) -> Tensor:
+    """`flip` and `dihedral`, which the model learns as data."""
+    for change in _CHANGES[: _CHANGES_OF[kind]]:
+        x = torch.where(request.chance(0.5)[:, None, None, None], change(x), x)
+    return x
+
+
+def mirrors(x: Tensor, kind: str) -> list[Tensor]:
+    """All that `mirror` can make of `x`."""
+    views = [x]
+    for change in _CHANGES[: _CHANGES_OF[kind]]:
+        views += [change(view) for view in views]
+    return views
+
+
+def distort(x: Tensor, probability: float, request: Request) -> tuple[Tensor, Tensor]:
+    """The augmentation of Karras et al. 2022, and its parameters, which are all 0 for an unchanged picture.
+
+    The network is told them, and samples with zeros, so none of it leaks. Half of the pictures are mirrored, and each
+    other change is made with `probability`.
+    """
+    flip_x, flip_y = request.chance(0.5).float(), request.chance(probability / 2).float()
+    zoom = request.normal() * request.chance(probability)
+    turn = (2 * request.uniform() - 1) * math.pi * request.chance(probability)
+    stretch = request.normal() * request.chance(probability)
+    axis = (2 * request.uniform() - 1) * math.pi * request.chance(0.5)
+    shift = request.normal(2) * request.chance(probability)[:, None]
+
+    def scaling(across: Tensor, down: Tensor) -> Tensor:
+        return torch.stack([across, down], 1).diag_embed()
+
+    size, aspect = 2 ** (0.2 * zoom), 2 ** (0.2 * stretch)
+    chain = scaling(size * (1 - 2 * flip_x), size * (1 - 2 * flip_y))
+    for factor in (_rotation(turn + axis), scaling(aspect, 1 / aspect), _rotation(-axis)):
+        chain = _apply(factor.unsqueeze(1), chain.mT).mT
+    # The picture spans -1..1, so this shift has a standard deviation of an eighth of its side.
+    centres = (2 * torch.arange(x.shape[3], device=x.device) + 1) / x.shape[3] - 1
+    points = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), 2)
+    grid = _apply(chain[:, None, None], points + shift[:, None, None] / 4)
+    changed = nn.functional.grid_sample(x, grid, "bicubic", "reflection", align_corners=False).clamp(-1, 1)
+    told = [flip_x, flip_y, zoom, turn.cos() - 1, turn.sin(), stretch * axis.cos(), stretch * axis.sin(), *shift.T]
+    return changed, torch.stack(told, 1)
+
+
+def _rotation(angle: Tensor) -> Tensor:
+    return torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+
+
+def _apply(matrix: Tensor, vector: Tensor) -> Tensor:
+    """A matrix product would run in TF32, whose rounding shifts and blurs a picture that should stay as it is."""
+    return (matrix * vector.unsqueeze(-2)).sum(-1)

@@ -1,0 +1,40 @@
+"""How many samples a process holds at once."""
+
+import math
+
+import torch
+
+from imgflow.config.resolve import Config
+from imgflow.training.batches import Batches
+from imgflow.training.learner import Loss
+from imgflow.training.ranks import Ranks
+from imgflow.training.task import Task
+
+CPU_VALUES = 32 * 3 * 32 * 32  # a CPU gains no speed from more, and gives no error before it is out of memory
+HEADROOM = 0.15  # of a GPU's memory, for the optimizer's scratch, evaluation and fragmentation
+
+
+def choose_room(loss: Loss, task: Task, config: Config, ranks: Ranks) -> int:
+    """`train.micro_batch`, within this process's share of the batch."""
+    share, wanted = len(ranks.share(config.train.batch_size)), config.train.micro_batch
+    if wanted != "auto":
+        return min(share, wanted or share)
+    if ranks.device.type == "cpu":
+        with Batches(task, config, ranks, "memory") as batches:
+            return math.ceil(share / min(share, math.ceil(batches(0)[0].examples.noise.numel() / CPU_VALUES)))
+    reserve = int(HEADROOM * torch.cuda.mem_get_info(ranks.device)[1])
+    return largest_room(loss, task, config, ranks, reserve)
+
+
+def largest_room(loss: Loss, task: Task, config: Config, ranks: Ranks, reserve: int) -> int:
+    """Halves the share until a gradient can be taken with `reserve` bytes to spare. No weight or gradient changes."""
+    room, weights = len(ranks.share(config.train.batch_size)), [w for w in loss.parameters() if w.requires_grad]
+    while room > 1:
+        try:
+            _spare = torch.empty(reserve, dtype=torch.uint8, device=ranks.device)
+            with Batches(task, config, ranks, "memory", room) as batches:
+                torch.autograd.grad(loss(batches(0)[0]).sum(), weights, allow_unused=True)
+            break
+        except torch.OutOfMemoryError:
+            room, _spare = math.ceil(room / 2), torch.empty(0)
+    return room
