@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -31,6 +32,13 @@ def say(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
+class Bar(tqdm):
+    """It shows only on a terminal and for work that takes a while, and leaves no line behind."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"leave": False, "delay": 0.5, "disable": _silent() or None})
+
+
 class Progress:
     """A bar with the time left on a terminal, and a line now and then in a log file."""
 
@@ -39,9 +47,7 @@ class Progress:
         self.done = self._first = done
         self.note = ""
         self._started = self._said = time.monotonic()
-        self._bar = tqdm(
-            desc=label, total=total, unit=unit, initial=done, leave=False, delay=0.5, disable=_silent() or None
-        )
+        self._bar = Bar(desc=label, total=total, unit=unit, initial=done)
 
     def __enter__(self) -> "Progress":
         return self

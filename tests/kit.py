@@ -102,12 +102,15 @@ def write_pictures(folder, count, size=(16, 16), first=0):
     return Path(folder)
 
 
-def launcher(processes=2):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def launcher(processes=2):
     command = [sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch", "--multi_gpu"]
-    return [*command, "--num_processes", str(processes), "--main_process_port", str(port)]
+    return [*command, "--num_processes", str(processes), "--main_process_port", str(free_port())]
 
 
 def launch(*arguments, environment=None):
@@ -116,6 +119,16 @@ def launch(*arguments, environment=None):
     )
     assert done.returncode == 0, done.stderr[-4000:]
     return done
+
+
+def write_ddpm(folder):
+    from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+
+    blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
+    torch.manual_seed(0)
+    unet = UNet2DModel(8, 1, 1, block_out_channels=[16, 16], layers_per_block=1, norm_num_groups=4, **blocks)
+    DDPMPipeline(unet, DDPMScheduler(beta_end=0.002)).save_pretrained(folder)
+    return folder
 
 
 def hub_model(name):

@@ -1,5 +1,6 @@
 """MeanFlow (Geng et al. 2025): the mean velocity over a step, learnt from its own derivative."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,8 +17,8 @@ from imgflow.flow.timing import LogitNormal, Timing, unit
 def mean_velocity_and_target(model: Velocity, x: Tensor, t: Tensor, d: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     """`u(x, t, d)` and `v - d du/dt`, from one call, so that both see the same dropout."""
     one = torch.ones_like(t)
-    # The fused attention kernels have no forward-mode derivative.
-    with sdpa_kernel(SDPBackend.MATH):
+    # The fused attention kernels have no forward-mode derivative, and torch's own use of TorchScript warns.
+    with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings(action="ignore", category=FutureWarning):
         u, du_dt, *_ = torch.func.jvp(model, (x, t, d), (v, one, one))
     return u, (v - per_sample(d, x) * du_dt).detach()
 

@@ -1,7 +1,7 @@
 """CelebA's official split, in each of the layouts in which it is handed out."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from imgflow.errors import UserError
@@ -20,18 +20,18 @@ def partition_beside(source: Path) -> Path | None:
 
 
 def official_split(
-    source: Path, files: Mapping[str, Callable[[], Payload]], pictures: list[str], is_celeba: bool
+    source: Path, files: list[str], fetch: Callable[[str], Payload], pictures: list[str], is_celeba: bool
 ) -> tuple[list[str], list[str]] | None:
     """The training and validation pictures, or None if these are not CelebA's."""
     if not all(re.fullmatch(r"\d{6}", PurePosixPath(name).stem) for name in pictures):
         return None
-    inside = next((files[name]() for name in files if name.endswith(PARTITION_FILES)), None)
+    inside = next((fetch(name) for name in files if name.endswith(PARTITION_FILES)), None)
     table = inside or partition_beside(source)
     if not (table or is_celeba or "img_align_celeba" in f"{source.name}/{pictures[0]}"):
         return None
     numbers = [int(PurePosixPath(name).stem) for name in pictures]
-    if isinstance(table, Path | bytes):
-        text = (table.read_bytes() if isinstance(table, Path) else table).decode("utf-8-sig", "replace")
+    if isinstance(table, Path | str | bytes):
+        text = (table if isinstance(table, bytes) else Path(table).read_bytes()).decode("utf-8-sig", "replace")
         listed = {int(number): int(part) for number, part in re.findall(r'(\d{6})\.\w+["\s,;]+([012])', text)}
         if missing := [number for number in numbers if number not in listed]:
             raise UserError(f"CelebA's partition file does not list picture {missing[0]:06d}. Download it again.")

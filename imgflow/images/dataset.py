@@ -140,7 +140,7 @@ class _Findings:
 
 def _decode_into(path: Path, listing: Listing, limit: int | None, how: Preprocessing) -> _Findings:
     assert how.size
-    validation = listing.validation or Split.of([])
+    validation = listing.validation or Split(0, list)
     rows = subset(listing.train.count, limit), subset(validation.count, min(limit or MAX_VALIDATION, MAX_VALIDATION))
     items, total = chain(listing.train.chosen(rows[0]), validation.chosen(rows[1])), len(rows[0]) + len(rows[1])
     findings = _Findings(how.size)
@@ -167,7 +167,8 @@ def _decoded(items: Iterator[Item], total: int, how: Preprocessing) -> Iterator[
                 chunk, size = [], 0
         yield chunk
 
-    with Parallel(-1 if total >= PARALLEL_FROM else 1, return_as="generator", batch_size=1, max_nbytes=None) as pool:
+    workers = -1 if total >= PARALLEL_FROM else 1
+    with Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None, idle_worker_timeout=5) as pool:
         for decoded in chain.from_iterable(pool(delayed(decode_all)(chunk, how) for chunk in chunks())):
             yield waiting.popleft(), decoded
 

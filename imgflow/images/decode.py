@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from imgflow.errors import first_line
 
-Payload = Path | bytes | np.ndarray | Exception  # an exception stands for content that could not be fetched
+Payload = str | bytes | np.ndarray | Exception  # a path, content, pixels, or why the content could not be fetched
 
 MAX_PIXELS = 150_000_000
 CELEBA_SIZE = (178, 218)
@@ -62,7 +62,9 @@ def decode(payload: Payload, how: Preprocessing) -> Decoded:
             raise ValueError("it has several pages or frames: save each as a file of its own")
         # Of 16-bit colour, Pillow reads only the high byte, which holds 4 of a scientific camera's 12 bits.
         if image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and ";16" in str(image.tile):
-            return _prepare_deep_colour(image, payload if isinstance(payload, bytes) else payload.read_bytes(), how)
+            return _prepare_deep_colour(
+                image, payload if isinstance(payload, bytes) else Path(payload).read_bytes(), how
+            )
         return _prepare(image, how)
 
 
@@ -94,7 +96,8 @@ def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
         image = Image.fromarray(grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    square = image.crop(_box(image.size, how.crop)).convert("RGB")
+    square = image.crop(_box(image.size, how.crop))
+    square = square if square.mode == "RGB" else square.convert("RGB")
     if how.size:
         square = square.resize((how.size, how.size), Image.Resampling.BICUBIC)
     return Decoded(np.asarray(square), original, extremes)

@@ -15,7 +15,7 @@ from imgflow.console import Progress, say
 from imgflow.errors import UserError, first_line
 from imgflow.files import fingerprint
 from imgflow.training.hardware import tf32
-from imgflow.training.hub import fetching
+from imgflow.training.hub import fetching, quiet_transformers
 from imgflow.training.ranks import Ranks
 
 DINOV2 = "facebook/dinov2-small"
@@ -104,7 +104,10 @@ def _inception(weights: str | None, device: torch.device) -> Extractor:
 def _dinov2(name: str, size: int, device: torch.device) -> Extractor:
     from transformers import Dinov2Model
 
-    with fetching(name, "Give its folder as eval.weights, or set eval.features=pixels or eval.every=0."):
+    with (
+        fetching(name, "Give its folder as eval.weights, or set eval.features=pixels or eval.every=0."),
+        quiet_transformers(),
+    ):
         network = Dinov2Model.from_pretrained(name, dtype=torch.float32).to(device).eval()
     side = 112 if size <= 64 else 224  # a small picture gains nothing from four times the work
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[..., None, None]

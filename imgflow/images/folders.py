@@ -2,14 +2,14 @@
 
 import os
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 from imgflow.errors import UserError
 from imgflow.images import celeba
 from imgflow.images.decode import Payload
-from imgflow.images.listing import TRAIN_NAMES, VALIDATION_NAMES, Item, Listing, Split, constant
+from imgflow.images.listing import TRAIN_NAMES, VALIDATION_NAMES, Item, Listing, Split
 from imgflow.training.run import RECORD
 
 MAX_MEMBER_BYTES = 512 * 2**20
@@ -41,7 +41,7 @@ def files_in(folder: Path) -> list[str]:
 
 
 def list_folder(folder: Path, names: list[str], is_celeba: bool) -> Listing:
-    return _listing(folder, {name: constant(folder / name) for name in names}, is_celeba)
+    return _listing(folder, names, lambda name: f"{folder}/{name}", is_celeba)
 
 
 def list_zip(path: Path, is_celeba: bool) -> Listing:
@@ -59,7 +59,7 @@ def list_zip(path: Path, is_celeba: bool) -> Listing:
         raise UserError(f"{path} is no zip: it {cause}. Download it again.{hint}") from None
     members = {info.filename.replace("\\", "/"): info for info in archive.infolist() if not info.is_dir()}
     visible = sorted(name for name in members if all(map(_visible, PurePosixPath(name).parts)))
-    return _listing(path, {name: partial(_member, archive, members[name]) for name in visible}, is_celeba)
+    return _listing(path, visible, lambda name: _member(archive, members[name]), is_celeba)
 
 
 def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Payload:
@@ -71,15 +71,19 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Payload:
         return ValueError(str(error))
 
 
-def _listing(source: Path, files: Mapping[str, Callable[[], Payload]], is_celeba: bool) -> Listing:
+def _listing(source: Path, files: list[str], fetch: Callable[[str], Payload], is_celeba: bool) -> Listing:
     pictures = [name for name in files if is_picture(name)]
     if not pictures:
         raise UserError(f"{source} holds no pictures. imgflow reads JPEG, PNG, WebP, TIFF, BMP and the like.")
-    parts = celeba.official_split(source, files, pictures, is_celeba) or _split_by_folder(pictures)
+    parts = celeba.official_split(source, files, fetch, pictures, is_celeba) or _split_by_folder(pictures)
     if not parts[0]:
         raise UserError(f"{source} holds no picture of CelebA's training split, which is 000001 to 162770.")
     depth = _shared_depth(parts[0])
-    train, validation = (Split.of([Item(name, files[name], _label(name, depth)) for name in names]) for names in parts)
+
+    def items(names: list[str]) -> Iterator[Item]:
+        return (Item(name, partial(fetch, name), _label(name, depth)) for name in names)
+
+    train, validation = (Split(len(names), partial(items, names)) for names in parts)
     return Listing(train, validation if validation.count else None, ignored=[n for n in files if not is_picture(n)])
 
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
+
+import numpy as np
 
 from imgflow.images.decode import Payload
 
@@ -20,13 +23,8 @@ class Split:
     count: int
     items: Callable[[], Iterable[Item]]
 
-    @classmethod
-    def of(cls, items: Sequence[Item]) -> "Split":
-        return cls(len(items), lambda: items)
-
-    def chosen(self, positions: Iterable[int]) -> Iterator[Item]:
-        wanted = set(positions)
-        return (item for position, item in enumerate(self.items()) if position in wanted)
+    def chosen(self, positions: np.ndarray) -> Iterator[Item]:
+        return compress(self.items(), np.bincount(positions, minlength=self.count))
 
 
 @dataclass(frozen=True)

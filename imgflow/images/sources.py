@@ -1,6 +1,10 @@
 """Which reader a `data.source` needs."""
 
-from collections.abc import Callable
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,9 +49,9 @@ def _local(path: Path, is_celeba: bool) -> Source:
         }
         if suffix not in readers:
             raise UserError(f"{path} is not a data set. Give a folder of pictures, or a zip, parquet or npz file.")
-        return Source(_stamp(path, [path], is_celeba), readers[suffix])
+        return Source(_stamp(path, [str(path)], is_celeba), readers[suffix])
     names = files_in(path)
-    stamp = _stamp(path, [path / name for name in names], is_celeba)
+    stamp = _stamp(path, (f"{path}/{name}" for name in names), is_celeba)
     if path.name == CIFAR_FOLDER or (path / CIFAR_FOLDER).is_dir():
         return Source(stamp, lambda: list_cifar10(path.parent if path.name == CIFAR_FOLDER else path, download=False))
     if not any(map(is_picture, names)):
@@ -58,14 +62,12 @@ def _local(path: Path, is_celeba: bool) -> Source:
     return Source(stamp, lambda: list_folder(path, names, is_celeba))
 
 
-def _stamp(source: Path, files: list[Path], is_celeba: bool) -> str:
+def _stamp(source: Path, files: Iterable[str], is_celeba: bool) -> str:
     """The change time is in it because, unlike the modification time, no copying tool can set it back."""
-
-    def state(file: Path) -> object:
-        try:
-            stat = file.stat()
-        except FileNotFoundError:  # a broken link, which decoding will name
-            return str(file)
-        return str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-    return fingerprint([state(file) for file in filter(None, [*files, celeba.partition_beside(source)])], is_celeba)
+    digest, partition = hashlib.sha256(), celeba.partition_beside(source)
+    for file in chain(files, [str(partition)] if partition else []):
+        digest.update(os.fsencode(file))
+        with suppress(FileNotFoundError):  # a broken link, which decoding will name
+            stat = os.stat(file)  # noqa: PTH116 (a Path for each file costs more than the call)
+            digest.update(f" {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} ".encode())
+    return fingerprint(digest.hexdigest(), is_celeba)

@@ -9,7 +9,7 @@ import torch
 
 from imgflow.console import Progress
 from imgflow.training.hardware import sampling_dtype
-from imgflow.training.hub import fetching
+from imgflow.training.hub import fetching, quiet_transformers
 from imgflow.training.task import Scores
 
 LONG_FROM = 9  # words of the source
@@ -43,7 +43,7 @@ def language_model(name: str, device: torch.device, max_tokens: int = 256) -> Co
     """Greedy completions. Themis is a plain completion model; another is asked through its chat template, if any."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    with fetching(name, "Name any causal language model with judge=."):
+    with fetching(name, "Name any causal language model with judge=."), quiet_transformers():
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left", trust_remote_code=False)
         dtype = sampling_dtype(device, needs_fp32=False)
         model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device).eval()

@@ -12,7 +12,7 @@ from imgflow.errors import UserError
 from imgflow.files import fingerprint
 from imgflow.text.tables import Pair
 from imgflow.text.vocabulary import decode, encode
-from imgflow.training.hub import fetching
+from imgflow.training.hub import fetching, quiet_transformers
 from imgflow.training.task import Scores
 
 IBLEU_WEIGHT = 0.8
@@ -69,7 +69,10 @@ class Outputs:
         layer = layer or model2layers.get(model) or model2layers.get(model.rpartition("/")[2])
         if not layer:
             raise UserError(f"bert-score has no tuned layer for {model}. Name one with bertscore_layer=.")
-        with fetching(model, "Name another with bertscore_model=, such as FacebookAI/roberta-base."):
+        with (
+            fetching(model, "Name another with bertscore_model=, such as FacebookAI/roberta-base."),
+            quiet_transformers(),
+        ):
             scorer = BERTScorer(model_type=model, num_layers=layer, device=str(device))
         # DeBERTa's tokenizer states no limit, and the placeholder overflows in truncation.
         scorer._tokenizer.model_max_length = min(scorer._tokenizer.model_max_length, 512)

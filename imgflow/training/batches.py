@@ -75,7 +75,7 @@ class Batches:
         self._solvers.shutdown(cancel_futures=True)
 
     def __call__(self, index: int, progress: float = 1.0) -> list[MicroBatch]:
-        for upcoming in range(index, index + self.ahead + 1):
+        for upcoming in range(index, index + min(self.ahead, len(self._drawn) + 1) + 1):
             if upcoming not in self._drawn:
                 self._drawn[upcoming] = self._draw(upcoming)
         drawn = self._drawn.pop(index)

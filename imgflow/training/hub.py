@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from imgflow.console import Bar
 from imgflow.errors import UserError, first_line
 
 
@@ -18,7 +19,7 @@ def download(repo: str, patterns: Sequence[str], kind: str = "model") -> Path:
     from huggingface_hub import snapshot_download
 
     with fetching(repo):
-        return Path(snapshot_download(repo, repo_type=kind, allow_patterns=list(patterns)))
+        return Path(snapshot_download(repo, repo_type=kind, allow_patterns=list(patterns), tqdm_class=Bar))
 
 
 @contextmanager
@@ -32,3 +33,20 @@ def fetching(name: str, cure: str = "Check the name and the network, or give a l
         raise UserError(
             f"{name} could not be loaded from disk or Hugging Face ({first_line(error)}). {cure}"
         ) from error
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """It draws a bar and prints a report for every model that it loads."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

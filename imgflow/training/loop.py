@@ -87,7 +87,7 @@ class Trainer:
 
     def _open(self, stack: ExitStack) -> None:
         self.run.write_config(self.config, self.task.fingerprint)
-        self.run.forget_divergence()
+        self.run.reopen()
         self.journal = stack.enter_context(closing(Journal(self.run.path, self.step)))
 
     def _due(self, every: int) -> bool:

@@ -8,7 +8,7 @@ from imgflow.config.resolve import Config
 from imgflow.training.batches import Batches
 from imgflow.training.learner import Loss
 from imgflow.training.ranks import Ranks
-from imgflow.training.task import Task
+from imgflow.training.task import Request, Task
 
 CPU_VALUES = 32 * 3 * 32 * 32  # a CPU gains no speed from more, and gives no error before it is out of memory
 HEADROOM = 0.15  # of a GPU's memory, for the optimizer's scratch, evaluation and fragmentation
@@ -20,8 +20,8 @@ def choose_room(loss: Loss, task: Task, config: Config, ranks: Ranks) -> int:
     if wanted != "auto":
         return min(share, wanted or share)
     if ranks.device.type == "cpu":
-        with Batches(task, config, ranks, "memory") as batches:
-            return math.ceil(share / min(share, math.ceil(batches(0)[0].examples.noise.numel() / CPU_VALUES)))
+        values = task.examples(Request(0, 1, slice(None), 0, torch.Generator(), held_out=False)).noise.numel()
+        return math.ceil(share / math.ceil(share * values / CPU_VALUES))
     reserve = int(HEADROOM * torch.cuda.mem_get_info(ranks.device)[1])
     return largest_room(loss, task, config, ranks, reserve)
 

@@ -140,10 +140,10 @@ class Run:
         text = yaml.safe_dump({"recipe": config.recipe, **nest(settings)}, sort_keys=False, default_flow_style=None)
         write_text(self.path / CONFIG, text)
 
-    def forget_divergence(self) -> None:
-        """A run that diverged may try again from its checkpoint, since the fault may have been the hardware's."""
-        if self.result and self.result["status"] == "diverged":
-            (self.path / RESULT).unlink()
+    def reopen(self) -> None:
+        """Sets the result aside when a run goes on: it was made longer, or tries again after it diverged."""
+        if result := self.result:
+            (self.path / RESULT).replace(self.path / f"result-{result['step']}.json")
 
     def write_result(self, status: str, step: int, scores: list[dict[str, Any]]) -> None:
         write_json(self.path / RESULT, {"status": status, "step": step, "scores": scores})

@@ -48,7 +48,14 @@ def peer_rate(pixels, args, mixed):
 
 
 def our_rate(source, size, args, folder, changes):
-    settings = {"data.source": source, "data.size": size, "model.dropout": 0.1, "eval.every": 0, "run_dir": folder}
+    settings = {
+        "data.source": source,
+        "data.size": size,
+        "model.dropout": 0.1,
+        "eval.every": 0,
+        "ema.others": [],
+        "run_dir": folder,
+    }
     settings |= {"train.batch_size": args.batch, "train.steps": 2 * args.steps, "train.log_every": args.steps}
     with quiet():
         run = imgflow.train("cifar10", settings | changes | parse_arguments(args.settings))

@@ -45,6 +45,6 @@ def test_every_kind_of_png_has_the_pixels_that_libpng_gives(real_data):
         values = np.atleast_3d(imagecodecs.png_decode(file.read_bytes()))
         colour, alpha = np.split(values / np.iinfo(values.dtype).max, [1 if values.shape[2] < 3 else 3], 2)
         expected = 255 * (1 + (colour - 1) * (alpha if alpha.size else 1))
-        found, (height, width) = decode(file, Preprocessing(None)).pixels, values.shape[:2]
+        found, (height, width) = decode(str(file), Preprocessing(None)).pixels, values.shape[:2]
         top, left = (height - len(found)) // 2, (width - len(found)) // 2
         assert np.abs(found - expected[top:, left:][: len(found), : len(found)]).max() <= 2, file.name

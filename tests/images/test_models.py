@@ -7,12 +7,11 @@ import torch
 from diffusers import (
     DDIMScheduler,
     DDPMPipeline,
-    DDPMScheduler,
     DiffusionPipeline,
     FlowMatchEulerDiscreteScheduler,
     UNet2DModel,
 )
-from kit import hub_model, tiny, train, write_pictures
+from kit import hub_model, tiny, train, write_ddpm, write_pictures
 from PIL import Image
 
 import imgflow
@@ -36,12 +35,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ddpm(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ddpm")
-    blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
-    torch.manual_seed(0)
-    unet = UNet2DModel(8, 1, 1, block_out_channels=[16, 16], layers_per_block=1, norm_num_groups=4, **blocks)
-    DDPMPipeline(unet, DDPMScheduler(beta_end=0.002)).save_pretrained(folder)
-    return folder
+    return write_ddpm(tmp_path_factory.mktemp("ddpm"))
 
 
 @pytest.mark.parametrize("size", [32, 64])

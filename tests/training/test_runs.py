@@ -1,6 +1,7 @@
 """A run's folder: what it holds, how it resumes, and what it refuses."""
 
 import errno
+import gc
 import json
 import math
 import shutil
@@ -271,6 +272,25 @@ def test_a_run_that_a_passing_fault_stopped_goes_on_from_its_checkpoint(monkeypa
         patch.setattr(flow.Flow, "loss", lambda *arguments: loss(*arguments) * (1 if next(calls) < 30 else math.nan))
         train("points", run_dir="broken", **shared)
     assert_same_run(train("points", run_dir="broken", **shared), whole)
+
+
+def test_a_run_that_goes_on_has_no_result_yet_and_keeps_the_earlier_one():
+    earlier = train(run_dir="run").result
+    assert train(run_dir="run", train__steps=8, train__max_minutes=1e-9).result is None
+    assert json.loads(Path("run/result-4.json").read_text()) == earlier
+
+
+def test_a_long_run_holds_no_more_objects_than_a_short_one(monkeypatch):
+    counts, write = [], journal.Journal.write
+
+    def counting(*given):
+        write(*given)
+        gc.collect()
+        counts.append(len(gc.get_objects()))
+
+    monkeypatch.setattr(journal.Journal, "write", counting)
+    train("points", train__steps=1000, train__log_every=250, eval__every=250, train__diagnose_every=250)
+    assert abs(counts[3] - counts[1]) < 250
 
 
 def test_a_newer_format_is_refused():
