@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 from diffusers.models.attention_processor import Attention, AttnProcessor, AttnProcessor2_0
 from diffusers.models.resnet import ResnetBlock2D
+from diffusers.models.upsampling import Upsample2D
 from torch import Tensor, nn
 
 SHORT_ATTENTION = 1024  # positions; beyond, the fused kernel's saving of memory matters more
@@ -17,6 +18,17 @@ class Residual(ResnetBlock2D):
         super().train(mode)
         self.training = False  # its dropout has a flag of its own
         return self
+
+
+class Upsample(Upsample2D):
+    """Doubling and a 3x3 convolution are one transposed 4x4 convolution, with 4/9 of the products."""
+
+    def forward(self, x: Tensor, *_: object) -> Tensor:
+        kernel = nn.functional.pad(self.conv.weight, (1, 1, 1, 1))
+        kernel = kernel[:, :, 1:] + kernel[:, :, :-1]
+        kernel = (kernel[..., 1:] + kernel[..., :-1]).flip(2, 3).transpose(0, 1)
+        kernel = kernel.contiguous(memory_format=torch.channels_last)
+        return nn.functional.conv_transpose2d(x, kernel, self.conv.bias, stride=2, padding=1)
 
 
 class GroupNorm(nn.GroupNorm):
@@ -54,6 +66,8 @@ def speed_up(unet: nn.Module) -> None:
     for layer in unet.modules():
         if isinstance(layer, Attention):
             layer.set_processor(AttentionKernel())
+        elif isinstance(layer, Upsample2D) and layer.use_conv:
+            layer.__class__ = Upsample
         elif type(layer) in faster:
             layer.__class__ = faster[type(layer)]
     unet.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -10,7 +10,7 @@ from imgflow.training.learner import Loss
 from imgflow.training.ranks import Ranks
 from imgflow.training.task import Request, Task
 
-CPU_VALUES = 32 * 3 * 32 * 32  # a CPU gains no speed from more, and gives no error before it is out of memory
+CPU_VALUES = 16 * 3 * 32 * 32  # a CPU loses speed with more, and gives no error before it is out of memory
 HEADROOM = 0.15  # of a GPU's memory, for the optimizer's scratch, evaluation and fragmentation
 
 
