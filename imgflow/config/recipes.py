@@ -79,7 +79,7 @@ class _AsTyped(yaml.SafeLoader):
 
 
 for _tag in ("int", "float", "timestamp"):
-    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_yaml_str)
+    yaml.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_yaml_str, _AsTyped)
 
 
 def read_yaml(path: Path, loader: type[yaml.SafeLoader] = _AsTyped) -> dict[str, Any]:

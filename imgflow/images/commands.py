@@ -17,7 +17,7 @@ from imgflow.images.features import extractor, stored_batches
 from imgflow.images.holdout import all_rows, split_rows
 from imgflow.images.model import finite_pixels, to_uint8
 from imgflow.images.output import write_array, write_grid, write_numbered
-from imgflow.images.reference import Pictures, Statistics, holds_statistics
+from imgflow.images.reference import Statistics, holds_statistics, save_statistics
 from imgflow.images.scoring import NEEDS_FEATURES, SHOWN, Metric, Real, Scorer
 from imgflow.images.task import ImageTask
 from imgflow.training.commands import Context, Count, Seed
@@ -62,6 +62,8 @@ class Scoring:
         for key, suffix in (("nearest", ".png"), ("save_reference", ".npz")):
             if not (getattr(self, key) or suffix).lower().endswith(suffix):
                 raise UserError(f"{key}={getattr(self, key)} must end in {suffix}.")
+        if (stats := self.save_reference) and Path(stats).expanduser().exists() and not holds_statistics(stats):
+            raise UserError(f"{stats} holds other things than statistics, and imgflow won't write over it.")
         if self.nearest and "copied" not in self.metrics:
             raise UserError("nearest= draws what the check for copies found. Add metrics=copied.")
 
@@ -73,9 +75,7 @@ class Scoring:
         if self.nearest:
             scorer.draw_nearest(Path(self.nearest).expanduser())
         if self.save_reference:
-            if not isinstance(scorer.reference, Pictures):
-                raise UserError("save_reference= saves the statistics of pictures, and reference= holds none.")
-            scorer.reference.save_statistics(Path(self.save_reference).expanduser())
+            save_statistics(scorer.reference, scorer.extractor, Path(self.save_reference).expanduser())
 
 
 def evaluate(context: Context, how: Scoring, reference: str | None = None, seed: Seed = 0) -> Scores:

@@ -70,7 +70,7 @@ def speed_up(unet: nn.Module) -> None:
             layer.__class__ = Upsample
         elif type(layer) in faster:
             layer.__class__ = faster[type(layer)]
-    unet.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    unet.to(memory_format=torch.channels_last)
 
 
 def _trains_in_half_on_cpu(x: Tensor) -> bool:

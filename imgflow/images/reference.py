@@ -22,7 +22,6 @@ class Pictures:
     """Some rows of a data set, whose features are cached under `key`. Every process makes one."""
 
     def __init__(self, extractor: Extractor, pixels: np.ndarray, rows: np.ndarray, content: str, ranks: Ranks) -> None:
-        self.identity, self.count = extractor.identity, len(rows)
         self.key = fingerprint(extractor.identity, content, len(rows))
         self.path = cache_root() / "features" / f"{self.key}.npy"
         if not ranks.on_main(self.path.exists):
@@ -56,12 +55,6 @@ class Pictures:
 
         return dict(fid_features_to_statistics(self.features))
 
-    def save_statistics(self, path: Path) -> None:
-        """As other tools save them, and with what imgflow needs to check the features and keep the protocol."""
-        with new_file(path) as partial, partial.open("wb") as file:
-            mu, sigma = self.statistics["mu"], self.statistics["sigma"]
-            np.savez(file, mu=mu, sigma=sigma, features=self.identity, key=self.key)
-
 
 class Statistics:
     """An npz of `mu` and `sigma`."""
@@ -83,6 +76,13 @@ class Statistics:
             raise UserError(f"{path} holds numbers that are not finite. Save or download it again.")
         self.key = self.key if identity else fingerprint(extractor.identity, self.key)
         self.statistics = {"mu": mu, "sigma": sigma}
+
+
+def save_statistics(reference: Pictures | Statistics, extractor: Extractor, path: Path) -> None:
+    """As other tools save them, and with what imgflow needs to check the features and keep the protocol."""
+    with new_file(path) as partial, partial.open("wb") as file:
+        mu, sigma = reference.statistics["mu"], reference.statistics["sigma"]
+        np.savez(file, mu=mu, sigma=sigma, features=extractor.identity, key=reference.key)
 
 
 def holds_statistics(name: str) -> bool:

@@ -153,6 +153,10 @@ def test_reference_statistics_are_saved_and_loaded_as_mu_and_sigma(cli):
     foreign = scores(cli, "a.npz", "reference=theirs.npz", "features=pixels")
     assert foreign["fd_pixels"] == pytest.approx(direct["fd_pixels"], rel=1e-4)
     assert foreign["protocol"] != direct["protocol"]
-    refusals = {"size=2": "other features", "metrics=kid": "needs the real pictures"}
+    refusals = {
+        "size=2": "other features",
+        "metrics=kid": "needs the real pictures",
+        "save_reference=b.npz": "write over",
+    }
     for word, message in refusals.items():
         assert message in cli("eval", "a.npz", "reference=theirs.npz", "features=pixels", word, status=2).err

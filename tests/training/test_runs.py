@@ -60,7 +60,7 @@ def test_a_run_folder_holds_its_logs_samples_and_models():
         *(f"diagnostics/{t}" for t in diagnostics),
         "val/loss",
         "eval/fd_pixels",
-        "loss_by_t/0.9-1.0",
+        "loss_by_t/0.5-0.6",
     ]:
         assert board.Scalars(tag)[-1].value == pytest.approx(log[-1][tag], rel=1e-5)
     assert [event.step for event in board.Images("samples")] == [4, 8]
