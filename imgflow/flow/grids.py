@@ -14,11 +14,14 @@ def karras(steps: int, sigma_max: float = 80.0, sigma_min: float = 0.002, rho: f
     return [1.0, *(sigma / (1 + sigma) for sigma in sigmas), 0.0]
 
 
-def log_sigma(steps: int, sigma_max: float = 80.0) -> list[float]:
-    """`log(sigma)` evenly spaced, down to a level that falls as the steps grow. It suits a DDPM at few steps."""
+def log_sigma(steps: int, sigma_max: float = 160.0) -> list[float]:
+    """For a DDPM, whose `t = 1` is `sigma_max`: nearly even in `log(sigma)`, to a level that falls as the steps grow.
+
+    The first steps are the longest, and still shrink: a DDPM's errors at high noise shift a picture's brightness.
+    """
     ratio = 1.2 / steps / sigma_max
-    sigmas = [sigma_max * ratio ** (i / steps) for i in range(1, steps)]
-    return [1.0, *(sigma / (1 + sigma) for sigma in sigmas), 0.0]
+    sigmas = [sigma_max * ratio ** ((i / steps) ** 0.75) for i in range(1, steps)]
+    return [1.0, *(sigma / (1 + sigma - sigma / sigma_max) for sigma in sigmas), 0.0]
 
 
 def dyadic(steps: int) -> list[float]:

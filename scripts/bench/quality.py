@@ -25,7 +25,10 @@ from imgflow import flow
 from imgflow.config.recipes import parse_arguments
 from imgflow.config.resolve import resolve
 from imgflow.console import quiet
+from imgflow.flow.grids import uniform
+from imgflow.images.features import extractor
 from imgflow.images.model import from_uint8
+from imgflow.images.scoring import Real, Scorer
 from imgflow.images.task import ImageTask
 from imgflow.training.journal import read_log
 from imgflow.training.ranks import alone
@@ -45,6 +48,16 @@ def held_out_batches(task):
 def held_out_loss(velocity, batches):
     errors = [(velocity(flow.interpolate(x, e, t), t) - (e - x)).square().flatten(1).mean(1) for x, e, t in batches]
     return torch.cat(errors).mean().item()
+
+
+@torch.no_grad()
+def dinov2_distance(velocity, task, n):
+    """Of `n` samples in 10 Euler steps, from the same noise for both sides."""
+    if not n:
+        return ""
+    ranks, noise = task.ranks, task.model.noise(0, range(n)).to(task.ranks.device)
+    scorer = Scorer(extractor("dinov2", None, task.data.size, ranks.device), Real(task.images, task.rows), n, ranks)
+    return f", fd_dinov2 {scorer.score(flow.euler(velocity, x, uniform(10)) for x in noise.split(32))['fd_dinov2']:.0f}"
 
 
 def kept(path, measure):
@@ -73,7 +86,11 @@ def peer_losses(task, batches, args):
 
     steps = kept(args.out / f"steps-{args.minutes:g}-{args.threads}.json", steps_that_fit)
     losses = {lr: kept(args.out / f"peer-{steps}-{lr}.json", lambda lr=lr: loss_at(lr)) for lr in args.rates}
-    print(f"peer, {steps} steps in {args.minutes:g} minutes:", {lr: round(loss, 4) for lr, loss in losses.items()})
+    for lr, loss in losses.items():
+        network = Peer(pixels, "unet_small", PEER_BATCH, device).network.eval()
+        network.load_state_dict(torch.load(args.out / f"peer-{steps}-{lr}.pt"))
+        distance = dinov2_distance(as_velocity(network), task, args.samples)
+        print(f"peer at {lr}, {steps} steps in {args.minutes:g} minutes: {loss:.4f}{distance}", flush=True)
     return losses
 
 
@@ -85,12 +102,14 @@ def main():
     parser.add_argument("--rates", type=float, nargs="*", default=[2e-4, 1e-3, 3e-3])
     parser.add_argument("--steps", type=int, nargs="*", default=[200, 600])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--samples", type=int, default=256, help="for the DINOv2 distance; 0 skips it")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
     args = parser.parse_intermixed_args()
     torch.set_num_threads(args.threads)
     args.out.mkdir(parents=True, exist_ok=True)
-    small = {"model": "unet_small", "model.dropout": 0, "train.batch_size": 16, "eval.every": 0}
+    small = {"model": "unet_small", "model.dropout": 0, "train.batch_size": 16, "optimizer.warmup": 320}
+    small |= {"eval.every": 0, "ema.others": []}
     settings = {"data.source": args.pictures} | small | parse_arguments(args.settings)
     task = ImageTask(resolve("cifar10_fast", settings), alone())
     batches = held_out_batches(task)
@@ -99,10 +118,11 @@ def main():
         for seed in args.seeds:
             with tempfile.TemporaryDirectory() as folder, quiet():
                 run = imgflow.train("cifar10_fast", settings | {"train.steps": steps, "seed": seed, "run_dir": folder})
-                seconds, loss = read_log(run.path)[-1]["elapsed"], held_out_loss(imgflow.load(run).velocity(), batches)
+                seconds, velocity = read_log(run.path)[-1]["elapsed"], imgflow.load(run).velocity()
+            loss, distance = held_out_loss(velocity, batches), dinov2_distance(velocity, task, args.samples)
             beaten = [lr for lr, target in targets.items() if loss <= target]
             print(
-                f"imgflow, seed {seed}, {steps} steps: {loss:.4f} in {seconds:.0f} s, "
+                f"imgflow, seed {seed}, {steps} steps: {loss:.4f}{distance}, in {seconds:.0f} s, "
                 f"1/{60 * args.minutes / seconds:.1f} of the peer's time; reaches its loss at the rates {beaten}"
             )
 

@@ -76,3 +76,9 @@ def test_a_fitted_solver_beats_the_multistep_one_on_noise_it_has_not_seen():
         (s(field, test, t) - scales * test).norm() for s, t in ((solver, solver.times), (multistep, uniform(6)))
     )
     assert len(solver.times) == 7 and fitted < plain / 3
+
+
+@pytest.mark.parametrize("name", ["uniform", "log_sigma", "dyadic"])
+def test_the_first_step_of_a_grid_shrinks_to_nothing(name):
+    coarse, fine = (1 - GRIDS[name](steps)[1] for steps in (100, 10_000))
+    assert fine < coarse / 20
