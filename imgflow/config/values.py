@@ -131,4 +131,5 @@ def _describe(hint: Any) -> str:
     if get_origin(kind) in (tuple, list):
         return f"a list such as [a,b], each {_describe(get_args(kind)[0])}"
     names = {bool: "true or false", int: "a whole number", float: "a number", str: "a name or a path"}
-    return names.get(kind, "a number, a word or a list")
+    words = [word for part in get_args(hint) if get_origin(part) is Literal for word in get_args(part)]
+    return " or ".join([names.get(kind, "a number, a word or a list"), *words])

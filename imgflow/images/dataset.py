@@ -54,6 +54,9 @@ class ImageSet:
     def train(self) -> np.ndarray:
         return self.pixels[: self.audit.train]
 
+    def digest(self, rows: np.ndarray) -> str:
+        return fingerprint([hashlib.sha256(self.pixels[row].tobytes()).hexdigest() for row in rows])
+
 
 def load_images(data: ImageData, levels: tuple[float, float] | None = None) -> ImageSet:
     source = find_source(data.source, is_celeba=data.crop != "center")

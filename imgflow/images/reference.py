@@ -1,6 +1,5 @@
 """What samples are compared with: the features of real pictures, or only their mean and covariance."""
 
-import hashlib
 import zipfile
 from functools import cached_property
 from pathlib import Path
@@ -38,7 +37,7 @@ class Pictures:
 
     @classmethod
     def of_rows(cls, extractor: Extractor, images: ImageSet, rows: np.ndarray, ranks: Ranks) -> "Pictures":
-        return cls(extractor, images.pixels, rows, _digest(*(images.pixels[row] for row in rows)), ranks)
+        return cls(extractor, images.pixels, rows, images.digest(rows), ranks)
 
     def _store(self, features: Tensor | None) -> None:
         assert features is not None
@@ -63,7 +62,7 @@ class Statistics:
         try:
             with np.load(path) as file:
                 mu, sigma = file["mu"].astype(np.float32), file["sigma"].astype(np.float64)
-                identity, self.key = str(file.get("features", "")), str(file.get("key", _digest(mu, sigma)))
+                identity, self.key = str(file.get("features", "")), str(file.get("key", ""))
         except (ValueError, zipfile.BadZipFile) as error:
             raise UserError(f"{path} is damaged ({first_line(error)}). Save or download it again.") from error
         width = extractor(torch.zeros(1, *shape, dtype=torch.uint8)).shape[1]
@@ -74,7 +73,7 @@ class Statistics:
             )
         if not (np.isfinite(mu).all() and np.isfinite(sigma).all()):
             raise UserError(f"{path} holds numbers that are not finite. Save or download it again.")
-        self.key = self.key if identity else fingerprint(extractor.identity, self.key)
+        self.key = self.key or fingerprint(extractor.identity, mu.tolist(), sigma.diagonal().tolist())
         self.statistics = {"mu": mu, "sigma": sigma}
 
 
@@ -91,10 +90,3 @@ def holds_statistics(name: str) -> bool:
         return False
     with zipfile.ZipFile(path) as archive:
         return {"mu.npy", "sigma.npy"} <= set(archive.namelist())
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:16]

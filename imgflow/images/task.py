@@ -45,9 +45,9 @@ class ImageTask:
         self.held_out, self.selection = len(self.rows.held_out), Selection(DISTANCES[config.eval.features])
         if self.rows.select:
             self.selection = Selection("kid", limits={"copied": MAX_COPIED})
-        self.fingerprint = fingerprint(
-            images.audit.content, self.classes and images.labels[: images.audit.train].tolist()
-        )
+        labels = self.classes and images.labels[: images.audit.train].tolist()
+        selects = [images.digest(self.rows.held_out)] if self.rows.select else []
+        self.fingerprint = fingerprint(images.audit.content, labels, *selects)
         self.model = self._new_model(origin)
         self._scorers: dict[int, Scorer] = {}
 

@@ -95,6 +95,14 @@ def test_a_checkpoint_that_copies_is_never_best(monkeypatch, capsys, from_step, 
     assert "can't be best/: copied is" in capsys.readouterr().err
 
 
+def test_the_pictures_that_select_may_not_change():
+    write_pictures("mine/train", 12, (8, 8)), write_pictures("mine/val", 3, (8, 8), first=20)
+    imgflow.train("images", SMALL)
+    write_pictures("mine/val", 1, (8, 8), first=30)
+    with pytest.raises(UserError, match="has changed"):
+        imgflow.train("images", SMALL | {"train.steps": 6})
+
+
 def test_a_handful_of_pictures_still_trains():
     write_pictures("mine", 3, (8, 8))
     assert "fd_pixels" in imgflow.train("images", SMALL).best.scores
