@@ -2,7 +2,7 @@
 data: {source: cifar10, size: 32, augment: flip}
 model: {name: unet35m, dropout: 0.1}
 coupling: {name: ot}
-optimizer: {name: muon, lr: 3.0e-3, warmup: 320, decay: 0.5}
-ema: {half_life: 250000}
+optimizer: {name: muon, lr: 3.0e-3, momentum: 0.85, warmup: 12800, decay: 0.5}
+ema: {half_life: 250000, others: [0.25, 4]}
 train: {steps: 40000, batch_size: 128, micro_batch: auto}
 eval: {every: 4000, n: 10000, final_multiple: 5}

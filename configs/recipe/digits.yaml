@@ -3,7 +3,7 @@ model: {name: unet_tiny}
 coupling: {name: ot}
 objective: {name: flow, share: 0.25, levels: 4, consistency: 6} # the options are for objective=shortcut
 times: {name: logit_normal, sigma: 1.0}
-optimizer: {name: muon, lr: 6.0e-3, warmup: 2000, decay: 0.4}
+optimizer: {name: muon, lr: 6.0e-3, momentum: 0.85, warmup: 2000, decay: 0.4}
 ema: {half_life: 2000}
 train: {steps: 1100, batch_size: 64, log_every: 50, diagnose_every: 1000}
 sample: {steps: 16}

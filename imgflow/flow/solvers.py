@@ -36,7 +36,8 @@ def multistep(velocity: Velocity, x: Tensor, times: Sequence[float]) -> Tensor:
         if previous is not None:
             x_before, v_before, d_before = previous
             x = x_before - d_before * (v_before + v) / 2
-            mid_step = v + (v - v_before) * (d / (2 * d_before))
+            # Extrapolating a short step over a longer one would magnify the network's errors.
+            mid_step = v + (v - v_before) * (min(d / d_before, 1) / 2)
         previous, x = (x, v, d), x - d * mid_step
     return x
 

@@ -82,3 +82,10 @@ def test_a_fitted_solver_beats_the_multistep_one_on_noise_it_has_not_seen():
 def test_the_first_step_of_a_grid_shrinks_to_nothing(name):
     coarse, fine = (1 - GRIDS[name](steps)[1] for steps in (100, 10_000))
     assert fine < coarse / 20
+
+
+def test_multistep_does_not_magnify_an_error_in_a_short_first_step():
+    def wrong_at_the_start(x, t, d):
+        return torch.full_like(x, float(t == 1))
+
+    assert multistep(wrong_at_the_start, torch.zeros(1, 1), [1, 0.99, 0]).abs() < 1
