@@ -5,4 +5,4 @@ settings: {model: unet_small, model.dropout: 0, optimizer.warmup: 320, ema.other
 grid: {seed: [0, 1]}
 rows:
   field: {}
-  edm: {parametrization: edm, times: logit_normal, times.mean: -1.2, times.sigma: 1.2, sample.grid: karras}
+  edm: {parametrization: edm, times: logit_normal, times.mean: -1.2, times.sigma: 1.2}
