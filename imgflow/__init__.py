@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from imgflow.errors import Diverged, Interrupted, UserError
 
 if TYPE_CHECKING:
-    from imgflow.training.run import Run
+    from imgflow.runs.run import Run
 
 __all__ = ["Diverged", "Interrupted", "UserError", "load", "train"]
 
@@ -25,6 +25,6 @@ def load(model: str | PathLike[str], device: str | None = None, trust_code: bool
     A model whose network is a user's own class opens only with `trust_code`, since that class must be imported.
     """
     from imgflow.api.models import load
-    from imgflow.training.ranks import alone
+    from imgflow.runtime.ranks import alone
 
     return load(str(model), alone(device).device, trust_code)

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 import imgflow
 from imgflow.flow import Batch
-from imgflow.training.journal import read_log
+from imgflow.runs.journal import read_log
 
 S = 0.5  # the standard deviation of the Gaussian data
 TINY = {
@@ -132,7 +132,7 @@ def write_ddpm(folder):
 
 
 def hub_model(name):
-    from imgflow.training.hub import download
+    from imgflow.runtime.hub import download
 
     try:
         download(name, ["config.json"])

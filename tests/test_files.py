@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from imgflow.files import cached, new_folder, whole_folder
+from imgflow.runtime.files import cached, new_folder, whole_folder
 
 
 def test_jobs_that_share_a_cache_build_an_entry_once():

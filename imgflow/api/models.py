@@ -7,10 +7,10 @@ import torch
 
 from imgflow.api.tasks import parts_of
 from imgflow.errors import UserError
-from imgflow.training.card import CARD, Card, model_in
-from imgflow.training.hub import download, is_hub_id
-from imgflow.training.run import Run
-from imgflow.training.trained import Trained
+from imgflow.models.card import CARD, Card, model_in
+from imgflow.models.trained import Trained
+from imgflow.runs.run import Run
+from imgflow.runtime.hub import download, is_hub_id
 
 INDEX = "model_index.json"
 
@@ -41,7 +41,7 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
         model: Trained = parts_of(card.task).model.open(folder, card, device)
         return model
     if (path / INDEX).is_file():
-        from imgflow.images.pretrained import open_ddpm
+        from imgflow.images.networks.pretrained import open_ddpm
 
         return open_ddpm(path, repo, device)
     if Run(path).exists:

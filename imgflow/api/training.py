@@ -11,12 +11,12 @@ from imgflow.api.tasks import parts_of
 from imgflow.config.recipes import Settings, flatten, shown
 from imgflow.config.resolve import Config, resolve
 from imgflow.errors import UserError
+from imgflow.models.card import Card
+from imgflow.models.trained import Trained
+from imgflow.runs.run import MAY_CHANGE, Run
+from imgflow.runtime.ranks import launched
 from imgflow.training.batches import Pairings
-from imgflow.training.card import Card
 from imgflow.training.job import run_job
-from imgflow.training.ranks import launched
-from imgflow.training.run import MAY_CHANGE, Run
-from imgflow.training.trained import Trained
 
 
 def train(recipe: str | None, settings: Mapping[str, Any], pairings: Pairings | None = None) -> Run:

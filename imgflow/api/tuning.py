@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from imgflow.config.values import Help
-from imgflow.console import Progress, say
 from imgflow.errors import Diverged, UserError
-from imgflow.files import require_vacant
 from imgflow.flow.fitted import fit_solver, record
 from imgflow.flow.grids import GRIDS
 from imgflow.flow.model import Time
+from imgflow.runtime.console import Progress, say
+from imgflow.runtime.files import require_vacant
 from imgflow.training.commands import Context, Seed
 
 FINE_STEPS = 80

@@ -10,9 +10,9 @@ from imgflow.api.models import load, run_settings
 from imgflow.config.recipes import Settings, parse_arguments
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError
+from imgflow.runtime.hardware import tf32
+from imgflow.runtime.ranks import launched
 from imgflow.training.commands import Context
-from imgflow.training.hardware import tf32
-from imgflow.training.ranks import launched
 
 
 def split(arguments: list[str]) -> tuple[list[str], Settings]:

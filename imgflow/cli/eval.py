@@ -37,8 +37,8 @@ def run(arguments: list[str]) -> None:
     from imgflow.api.models import is_model
     from imgflow.api.tasks import parts_of
     from imgflow.cli.arguments import call, one, open_model, plain_context, split, take_out
-    from imgflow.files import to_json, write_json
-    from imgflow.training.ranks import launched
+    from imgflow.runtime.files import to_json, write_json
+    from imgflow.runtime.ranks import launched
 
     paths, settings = split(arguments)
     name, ranks = one(paths, "MODEL or SAMPLES"), launched()
@@ -71,7 +71,7 @@ def _is_hub_data(name: str) -> bool:
 
 
 def _task_of(samples: str, settings: dict[str, Any]) -> str:
-    from imgflow.config.tasks import Shape
+    from imgflow.points.settings import Shape
 
     if settings.get("reference") in get_args(Shape):
         return "points"

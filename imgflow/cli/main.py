@@ -69,7 +69,7 @@ def _run(name: str, arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(command.usage() if hasattr(command, "usage") else command.__doc__)
         return 0
-    from imgflow.training.ranks import leave
+    from imgflow.runtime.ranks import leave
 
     command.run(arguments)
     leave()

@@ -16,8 +16,8 @@ def run(arguments: list[str]) -> None:
     from imgflow.cli.arguments import take_out
     from imgflow.config.combinations import check
     from imgflow.config.recipes import parse_arguments
-    from imgflow.files import cache_root
-    from imgflow.training.ranks import launched
+    from imgflow.runtime.files import cache_root
+    from imgflow.runtime.ranks import launched
 
     settings, ranks = parse_arguments(arguments), launched()
     out = take_out(settings, "out=preview.png") if "out" in settings else None

@@ -18,8 +18,8 @@ from imgflow.errors import UserError
 def run(arguments: list[str]) -> None:
     from imgflow.cli.arguments import split, take_out
     from imgflow.config.values import convert_all
-    from imgflow.console import say
     from imgflow.report.page import write_report
+    from imgflow.runtime.console import say
 
     paths, settings = split(arguments)
     convert_all({}, {key: value for key, value in settings.items() if key != "out"}, also=["out"])

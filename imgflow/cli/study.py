@@ -20,11 +20,11 @@ import shlex
 from imgflow.cli.arguments import one, split, take_out
 from imgflow.config.recipes import Settings, names_in
 from imgflow.config.values import Help, Option
-from imgflow.console import say
 from imgflow.errors import UserError
+from imgflow.runtime.console import say
+from imgflow.runtime.ranks import launched
 from imgflow.study.plan import Plan, plan_study
 from imgflow.study.runner import run_study
-from imgflow.training.ranks import launched
 
 
 def usage() -> str:

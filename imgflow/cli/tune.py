@@ -20,7 +20,7 @@ import shlex
 def run(arguments: list[str]) -> None:
     from imgflow.api.tuning import tune
     from imgflow.cli.arguments import call, one, open_model, split, take_out
-    from imgflow.console import say
+    from imgflow.runtime.console import say
 
     paths, settings = split(arguments)
     name, out = one(paths, "MODEL"), take_out(settings, "out=tuned")

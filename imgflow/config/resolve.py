@@ -10,10 +10,11 @@ from imgflow import flow
 from imgflow.config.choices import BUILT_IN, CHOICES, Choice, find_class
 from imgflow.config.recipes import DEFAULT_RECIPE, Settings, base_and_settings, flatten, names_in, shipped, shown
 from imgflow.config.schema import AdamW, Ema, General, Train
-from imgflow.config.tasks import SECTIONS, unet_for
+from imgflow.config.tasks import SECTIONS
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError, suggest
-from imgflow.files import fingerprint
+from imgflow.images.settings import unet_for
+from imgflow.runtime.files import fingerprint
 
 # Length, time limit, logging and memory: they name no run folder, and may change when a run resumes.
 FREE_KEYS = frozenset(

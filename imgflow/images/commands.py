@@ -7,21 +7,22 @@ from typing import Annotated
 import numpy as np
 import torch
 
-from imgflow.config.tasks import Crop, Features, ImageData
 from imgflow.config.values import Help
-from imgflow.console import Progress
 from imgflow.errors import UserError
-from imgflow.files import require_vacant
-from imgflow.images.dataset import ImageSet, load_images, native_size
-from imgflow.images.features import extractor, stored_batches
-from imgflow.images.holdout import all_rows, split_rows
+from imgflow.images.data.dataset import ImageSet, load_images, native_size
+from imgflow.images.data.holdout import all_rows, split_rows
+from imgflow.images.data.settings import Crop, ImageData
+from imgflow.images.metrics.features import extractor, stored_batches
+from imgflow.images.metrics.reference import Statistics, holds_statistics, save_statistics
+from imgflow.images.metrics.scoring import NEEDS_FEATURES, SHOWN, Metric, Real, Scorer
 from imgflow.images.model import finite_pixels, to_uint8
 from imgflow.images.output import write_array, write_grid, write_numbered
-from imgflow.images.reference import Statistics, holds_statistics, save_statistics
-from imgflow.images.scoring import NEEDS_FEATURES, SHOWN, Metric, Real, Scorer
+from imgflow.images.settings import Features
 from imgflow.images.task import ImageTask
+from imgflow.runtime.console import Progress
+from imgflow.runtime.files import require_vacant
+from imgflow.runtime.seeds import seeded
 from imgflow.training.commands import Context, Count, Seed
-from imgflow.training.seeds import seeded
 from imgflow.training.task import Request, Scores
 
 WRITERS = {".png": write_grid, ".npz": write_array}

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from imgflow.config.schema import Sampling
-from imgflow.config.tasks import UNet
 from imgflow.errors import Diverged, UserError, suggest
-from imgflow.files import read_json, write_json
 from imgflow.flow import Model
 from imgflow.flow.grids import GRIDS
 from imgflow.flow.solvers import SOLVERS
-from imgflow.images.unet import ImageNetwork
-from imgflow.training.card import Card
-from imgflow.training.denoiser import Denoiser
-from imgflow.training.seeds import sample_noise
-from imgflow.training.trained import WEIGHTS, Trained, check_count, own_network, read_weights, write_weights
+from imgflow.images.networks.unet import ImageNetwork
+from imgflow.images.settings import UNet
+from imgflow.models.card import Card
+from imgflow.models.denoiser import Denoiser
+from imgflow.models.trained import WEIGHTS, Trained, check_count, own_network, read_weights, write_weights
+from imgflow.runtime.files import read_json, write_json
+from imgflow.runtime.seeds import sample_noise
 
 UNET_WEIGHTS, EXTRA_WEIGHTS = "unet/diffusion_pytorch_model.safetensors", "conditioning.safetensors"
 PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**19}

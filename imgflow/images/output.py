@@ -9,7 +9,7 @@ from einops import rearrange
 from PIL import Image
 from torch import Tensor
 
-from imgflow.files import new_file
+from imgflow.runtime.files import new_file
 
 SMALLEST_SHOWN = 32  # a grid enlarges tinier pictures
 BORDER = 128

@@ -12,21 +12,21 @@ from torch import Tensor
 from imgflow.config.resolve import KNOWN_SOURCES, Config
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
-from imgflow.files import fingerprint
-from imgflow.images.augment import distort, mirror
-from imgflow.images.dataset import ImageSet, load_images
-from imgflow.images.features import DISTANCES, Extractor, extractor
-from imgflow.images.holdout import split_rows
+from imgflow.images.data.augment import distort, mirror
+from imgflow.images.data.dataset import ImageSet, load_images
+from imgflow.images.data.holdout import split_rows
+from imgflow.images.metrics.features import DISTANCES, Extractor, extractor
+from imgflow.images.metrics.scoring import Real, Scorer
 from imgflow.images.model import ImageModel, from_uint8
-from imgflow.images.scoring import Real, Scorer
-from imgflow.images.unet import ImageNetwork, unet_config
-from imgflow.training.card import Card
-from imgflow.training.hardware import upload
-from imgflow.training.hub import is_hub_id
-from imgflow.training.ranks import Ranks
-from imgflow.training.seeds import epoch_indices
+from imgflow.images.networks.unet import ImageNetwork, unet_config
+from imgflow.models.card import Card
+from imgflow.models.trained import copy_weights
+from imgflow.runtime.files import fingerprint
+from imgflow.runtime.hardware import upload
+from imgflow.runtime.hub import is_hub_id
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import epoch_indices
 from imgflow.training.task import Examples, Request, Scores, Selection
-from imgflow.training.trained import copy_weights
 
 MAX_COPIED = 0.02
 GPU_SHARE = 0.2  # data that takes less of the free memory stays on the GPU

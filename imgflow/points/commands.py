@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 
-from imgflow.config.tasks import Origin, PointData, Shape
 from imgflow.config.values import Help
 from imgflow.errors import UserError
-from imgflow.files import new_file
 from imgflow.points.distances import METRICS, score_points
 from imgflow.points.plots import plot
+from imgflow.points.settings import Origin, PointData, Shape
 from imgflow.points.task import PointTask, score_model
+from imgflow.runtime.files import new_file
 from imgflow.training.commands import Context, Count, Seed
 from imgflow.training.task import Scores
 

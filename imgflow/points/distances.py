@@ -8,10 +8,10 @@ import ot
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from imgflow.config.tasks import PointData
-from imgflow.files import cached, fingerprint, read_json, write_json
+from imgflow.points.settings import PointData
 from imgflow.points.shapes import draw_data
-from imgflow.training.seeds import seeded
+from imgflow.runtime.files import cached, fingerprint, read_json, write_json
+from imgflow.runtime.seeds import seeded
 from imgflow.training.task import Scores
 
 METRICS = ("w1", "w2", "w3", "chamfer")

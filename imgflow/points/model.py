@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from imgflow.config.schema import Sampling
-from imgflow.config.tasks import Mlp, PointData
 from imgflow.errors import Diverged
 from imgflow.flow import Model
+from imgflow.models.card import Card
+from imgflow.models.denoiser import Denoiser
+from imgflow.models.embeddings import WAVES, StepEmbedding, waves
+from imgflow.models.trained import WEIGHTS, Trained, check_count, own_network, read_weights
+from imgflow.points.settings import Mlp, PointData
 from imgflow.points.shapes import draw_noise
-from imgflow.training.card import Card
-from imgflow.training.denoiser import Denoiser
-from imgflow.training.embeddings import WAVES, StepEmbedding, waves
-from imgflow.training.seeds import in_blocks
-from imgflow.training.trained import WEIGHTS, Trained, check_count, own_network, read_weights
+from imgflow.runtime.seeds import in_blocks
 
 POINTS_AT_ONCE = 8192
 

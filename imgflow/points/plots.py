@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from imgflow.config.schema import Sampling
-from imgflow.files import new_file
 from imgflow.flow.model import Time
 from imgflow.points.distances import real_points
 from imgflow.points.model import PointModel
+from imgflow.runtime.files import new_file
 
 PATHS = 96
 REACH = 3.2

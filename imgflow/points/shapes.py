@@ -7,8 +7,8 @@ from functools import cache
 import torch
 from torch import Generator, Tensor
 
-from imgflow.config.tasks import PointData
 from imgflow.flow.timing import unit
+from imgflow.points.settings import PointData
 
 Curve = Callable[[Tensor], tuple[Tensor, Tensor]]  # from a position in 0..1 to x and y
 

@@ -7,19 +7,19 @@ from torch import Tensor
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
-from imgflow.config.tasks import PointData
-from imgflow.files import fingerprint
 from imgflow.flow.estimators import straightness
+from imgflow.models.card import Card
+from imgflow.models.trained import copy_weights
 from imgflow.points.distances import score_points
 from imgflow.points.model import PointModel
 from imgflow.points.plots import plot
+from imgflow.points.settings import PointData
 from imgflow.points.shapes import draw_data, draw_noise
-from imgflow.training.card import Card
-from imgflow.training.hardware import upload
-from imgflow.training.ranks import Ranks
-from imgflow.training.seeds import epoch_indices, seeded
+from imgflow.runtime.files import fingerprint
+from imgflow.runtime.hardware import upload
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import epoch_indices, seeded
 from imgflow.training.task import Examples, Request, Scores, Selection
-from imgflow.training.trained import copy_weights
 
 
 class PointTask:

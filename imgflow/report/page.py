@@ -9,10 +9,10 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from imgflow.errors import UserError
-from imgflow.files import write_text
 from imgflow.report.curves import colour, draw_curves
 from imgflow.report.runs import Row, collect
 from imgflow.report.tables import tabulate, to_csv
+from imgflow.runtime.files import write_text
 
 
 def write_report(paths: Sequence[Path], out: Path) -> list[Path]:

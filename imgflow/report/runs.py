@@ -9,10 +9,10 @@ from typing import Any
 from imgflow.config.recipes import shown
 from imgflow.config.resolve import FREE_KEYS
 from imgflow.errors import UserError
-from imgflow.files import read_json
-from imgflow.training.card import require_known_format
-from imgflow.training.journal import read_log
-from imgflow.training.run import STUDY, Run
+from imgflow.models.card import require_known_format
+from imgflow.runs.journal import read_log
+from imgflow.runs.run import STUDY, Run
+from imgflow.runtime.files import read_json
 
 
 @dataclass

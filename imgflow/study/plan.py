@@ -21,7 +21,7 @@ from imgflow.config.recipes import (
 )
 from imgflow.config.resolve import FREE_KEYS, Config
 from imgflow.errors import UserError, suggest
-from imgflow.files import fingerprint
+from imgflow.runtime.files import fingerprint
 
 PARTS = ("about", "recipe", "settings", "grid", "rows")
 

@@ -14,14 +14,14 @@ import joblib
 import torch
 
 from imgflow.api.training import train
-from imgflow.console import Progress, quiet, say
 from imgflow.errors import Diverged, Interrupted, UserError
-from imgflow.files import write_json
+from imgflow.models.card import FORMAT
+from imgflow.runs.run import STUDY, Run
+from imgflow.runtime.console import Progress, quiet, say
+from imgflow.runtime.files import write_json
+from imgflow.runtime.ranks import launched
 from imgflow.study.plan import Member, Plan
 from imgflow.training.batches import Pairings
-from imgflow.training.card import FORMAT
-from imgflow.training.ranks import launched
-from imgflow.training.run import STUDY, Run
 
 _pairings: dict[str, Pairings] = {}  # this process's, for the runs that it is working through
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from imgflow.config.tasks import Bert, TextMetrics
 from imgflow.config.values import Help
-from imgflow.console import say
 from imgflow.errors import Diverged, UserError
-from imgflow.files import write_text
+from imgflow.runtime.console import say
+from imgflow.runtime.files import write_text
 from imgflow.text.corpus import reference_pairs
-from imgflow.text.metrics import require_text_extra
+from imgflow.text.metrics.outputs import require_text_extra
+from imgflow.text.metrics.scoring import measure, spread, write_for
 from imgflow.text.model import TextModel
-from imgflow.text.scoring import measure, spread, write_for
+from imgflow.text.settings import Bert, TextMetrics
 from imgflow.text.tables import Pair, read_lines
 from imgflow.text.task import TextTask
 from imgflow.text.vocabulary import decode, load_tokenizer

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgflow.errors import UserError
-from imgflow.files import fingerprint
+from imgflow.runtime.files import fingerprint
+from imgflow.runtime.hub import download, is_hub_id
 from imgflow.text.tables import SUFFIXES, Columns, Pair, read_pairs
-from imgflow.training.hub import download, is_hub_id
 
 SPLIT_NAMES = {"train": {"train", "training"}, "valid": {"val", "valid", "validation", "dev"}, "test": {"test"}}
 HUB_SUBSETS = {"google-research-datasets/paws": "labeled_final/", "sentence-transformers/quora-duplicates": "pair/"}

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from imgflow.flow import Batch, Model, Parametrization
 from imgflow.flow.model import Call
+from imgflow.models.denoiser import Denoiser
 from imgflow.text.network import TextNetwork
 from imgflow.text.vocabulary import BLANK
-from imgflow.training.denoiser import Denoiser
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,18 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from imgflow.config.tasks import Bert, TextSampling
-from imgflow.console import Progress
 from imgflow.errors import Diverged, UserError
+from imgflow.models.card import Card
+from imgflow.models.trained import WEIGHTS, Trained, check_count, read_weights
+from imgflow.runtime.console import Progress
+from imgflow.runtime.seeds import seeded
 from imgflow.text.candidates import most_agreed
 from imgflow.text.denoiser import TextDenoiser
 from imgflow.text.layouts import LAYOUTS, Sentences
 from imgflow.text.network import TextNetwork
+from imgflow.text.settings import Bert, TextSampling
 from imgflow.text.tables import clean
 from imgflow.text.vocabulary import BLANK, KEEP, UNKNOWN, Vocabulary, decode, encode, load_tokenizer
-from imgflow.training.card import Card
-from imgflow.training.seeds import seeded
-from imgflow.training.trained import WEIGHTS, Trained, check_count, read_weights
 
 TOKENIZER = "tokenizer.json"
 SLOTS_AT_ONCE = {"cpu": 2**11, "cuda": 2**14}

@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import BertConfig, BertModel
 
-from imgflow.config.tasks import Bert
 from imgflow.errors import UserError
+from imgflow.models.embeddings import WAVES, StepEmbedding, waves
+from imgflow.runtime.hub import loading_transformer
 from imgflow.text.layouts import Concatenated
+from imgflow.text.settings import Bert
 from imgflow.text.vocabulary import BLANK, END, RESERVED
-from imgflow.training.embeddings import WAVES, StepEmbedding, waves
-from imgflow.training.hub import fetching, quiet_transformers
 
 POSITIONS = 512
 START_STD = 0.2  # of each part of a random network's input; BERT's 0.02 would drown beside the noise
@@ -95,7 +95,7 @@ class TextNetwork(nn.Module):
     def take_pretrained(self, name: str) -> None:
         """BERT's embeddings are tiny beside unit noise, so they are standardised; `input` scales them back."""
         settings = self.settings
-        with fetching(name), quiet_transformers():
+        with loading_transformer(name):
             bert = BertModel.from_pretrained(name, add_pooling_layer=False, dtype=torch.float32)
         theirs = {"embedding": bert.config.hidden_size}
         if settings.init == "bert":

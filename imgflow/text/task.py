@@ -10,22 +10,22 @@ import numpy as np
 import torch
 
 from imgflow.config.resolve import Config
-from imgflow.config.tasks import TextMetrics, TextSampling
 from imgflow.errors import UserError
-from imgflow.files import fingerprint, write_text
+from imgflow.models.card import Card
+from imgflow.models.trained import copy_weights
+from imgflow.runtime.files import fingerprint, write_text
+from imgflow.runtime.hardware import upload
+from imgflow.runtime.hub import is_hub_id
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import epoch_indices, seeded
 from imgflow.text.corpus import load_corpus
 from imgflow.text.layouts import Sentences
-from imgflow.text.metrics import require_text_extra
+from imgflow.text.metrics.outputs import require_text_extra
+from imgflow.text.metrics.scoring import measure, spread, write_for
 from imgflow.text.model import TextModel
-from imgflow.text.scoring import measure, spread, write_for
+from imgflow.text.settings import TextMetrics, TextSampling
 from imgflow.text.vocabulary import commonest_tokens, encode, load_tokenizer
-from imgflow.training.card import Card
-from imgflow.training.hardware import upload
-from imgflow.training.hub import is_hub_id
-from imgflow.training.ranks import Ranks
-from imgflow.training.seeds import epoch_indices, seeded
 from imgflow.training.task import Examples, Request, Scores, Selection
-from imgflow.training.trained import copy_weights
 
 SORTED_TOGETHER = 128  # batches
 SHOWN = 12

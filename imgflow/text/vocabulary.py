@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from imgflow.training.hub import fetching, quiet_transformers
+from imgflow.runtime.hub import loading_transformer
 
 BLANK, KEEP, UNKNOWN, END = range(4)  # KEEP stands for the source token at the same slot
 RESERVED = 4
@@ -17,7 +17,7 @@ MAX_CHARACTERS = 20_000  # far more than any model's tokens cover
 
 def load_tokenizer(name: str | Path) -> Tokenizer:
     """From a tokenizer.json, or that of a BERT."""
-    with fetching(str(name)), quiet_transformers():
+    with loading_transformer(str(name)):
         if isinstance(name, Path):
             tokenizer = Tokenizer.from_file(str(name))
         else:

@@ -14,9 +14,9 @@ from imgflow.errors import UserError
 from imgflow.flow.couplings import pairing_cost
 from imgflow.flow.path import Draw
 from imgflow.flow.timing import WEIGHTINGS, Timing
-from imgflow.training.hardware import upload
-from imgflow.training.ranks import Ranks
-from imgflow.training.seeds import derive, seeded
+from imgflow.runtime.hardware import upload
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import derive, seeded
 from imgflow.training.task import Examples, Request, Task
 
 Pairings = dict[int, Tensor]  # by batch number; runs with the same data, seed and coupling can share them

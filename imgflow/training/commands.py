@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from imgflow.config.values import Help
-from imgflow.training.ranks import Ranks
+from imgflow.runtime.ranks import Ranks
 
 Count = Annotated[int, Help("", least=1)]
 Seed = Annotated[int, Help("", least=0, most=2**32 - 1)]

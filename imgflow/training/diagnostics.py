@@ -7,10 +7,10 @@ from torch import Tensor
 
 from imgflow.config.resolve import Config
 from imgflow.flow.estimators import hutchinson_variance, neighbour_variance, straightness, terminal_error
+from imgflow.runtime.ranks import alone
+from imgflow.runtime.seeds import seeded
 from imgflow.training.batches import Batches, MicroBatch
 from imgflow.training.learner import Loss
-from imgflow.training.ranks import alone
-from imgflow.training.seeds import seeded
 from imgflow.training.task import Task
 
 TIMES = (0.1, 0.3, 0.6, 0.9)

@@ -8,13 +8,13 @@ import torch
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
-from imgflow.console import say
+from imgflow.models.card import Card, model_in
+from imgflow.runs.run import Run
+from imgflow.runtime.console import say
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.stopping import StopRequest
 from imgflow.training.batches import Batches
-from imgflow.training.card import Card, model_in
 from imgflow.training.learner import Loss
-from imgflow.training.ranks import Ranks
-from imgflow.training.run import Run
-from imgflow.training.stopping import StopRequest
 from imgflow.training.task import Scores, Task
 
 VALIDATION_BATCHES = 8

@@ -9,13 +9,13 @@ import torch
 
 from imgflow.config.combinations import check
 from imgflow.config.resolve import Config
-from imgflow.console import say
 from imgflow.errors import Interrupted, UserError
+from imgflow.runs.run import Run
+from imgflow.runtime.console import say
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import derive
 from imgflow.training.batches import Pairings, check_divisible
 from imgflow.training.loop import Trainer
-from imgflow.training.ranks import Ranks
-from imgflow.training.run import Run
-from imgflow.training.seeds import derive
 from imgflow.training.task import Task
 
 

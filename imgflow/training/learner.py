@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from imgflow.config.resolve import Config
 from imgflow.errors import UserError
 from imgflow.flow import Batch, Objective
+from imgflow.models.denoiser import Denoiser
+from imgflow.runtime.hardware import DTYPES, choose_precision
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import derive, reseed_dropout
 from imgflow.training.batches import MicroBatch
-from imgflow.training.denoiser import Denoiser
 from imgflow.training.ema import Averages
-from imgflow.training.hardware import DTYPES, choose_precision
 from imgflow.training.optimizers import Optimizer, learning_rate
-from imgflow.training.ranks import Ranks
-from imgflow.training.seeds import derive, reseed_dropout
 
 
 class Loss(nn.Module):

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from imgflow.config.resolve import Config
-from imgflow.console import Progress, say
 from imgflow.errors import Diverged, Interrupted, UserError
+from imgflow.runs.checkpoints import Checkpoints, restore
+from imgflow.runs.journal import Journal
+from imgflow.runs.run import Run
+from imgflow.runtime.console import Progress, say
+from imgflow.runtime.hardware import tf32
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.stopping import StopRequest
 from imgflow.training.batches import Batches, Pairings
-from imgflow.training.checkpoints import Checkpoints, restore
 from imgflow.training.diagnostics import diagnose
 from imgflow.training.evaluation import Evaluation
-from imgflow.training.hardware import tf32
-from imgflow.training.journal import Journal
 from imgflow.training.learner import Learner
 from imgflow.training.memory import choose_room
 from imgflow.training.monitor import Monitor, Totals
-from imgflow.training.ranks import Ranks
-from imgflow.training.run import Run
-from imgflow.training.stopping import StopRequest
 from imgflow.training.task import Task
 
 BATCHES_AHEAD = 3

@@ -5,9 +5,9 @@ import math
 import torch
 
 from imgflow.config.resolve import Config
+from imgflow.runtime.ranks import Ranks
 from imgflow.training.batches import Batches
 from imgflow.training.learner import Loss
-from imgflow.training.ranks import Ranks
 from imgflow.training.task import Request, Task
 
 CPU_VALUES = 16 * 3 * 32 * 32  # a CPU loses speed with more, and gives no error before it is out of memory

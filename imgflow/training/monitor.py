@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from imgflow.runtime.ranks import Ranks
 from imgflow.training.learner import Outcome
-from imgflow.training.ranks import Ranks
 
 BINS = 10
 

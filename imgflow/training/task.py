@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from imgflow.training.trained import Trained
+from imgflow.models.trained import Trained
 
 Scores = dict[str, Any]  # metrics by name, beside `n`, `nfe` and `protocol`
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from imgflow.training.journal import read_log
+from imgflow.runs.journal import read_log
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("settings", nargs="+")

@@ -21,18 +21,18 @@ from PIL import Image
 import imgflow
 from imgflow.cli.main import main as command
 from imgflow.config.resolve import resolve
-from imgflow.config.tasks import ImageData
-from imgflow.console import quiet
-from imgflow.images.dataset import load_images
+from imgflow.images.data.dataset import load_images
+from imgflow.images.data.settings import ImageData
 from imgflow.images.task import ImageTask
+from imgflow.runs.journal import Journal, read_log
+from imgflow.runs.run import Run
+from imgflow.runtime.console import quiet
+from imgflow.runtime.ranks import alone
 from imgflow.training.batches import Batches
 from imgflow.training.diagnostics import diagnose
 from imgflow.training.evaluation import Evaluation
-from imgflow.training.journal import Journal, read_log
 from imgflow.training.learner import Learner
 from imgflow.training.monitor import Monitor, Totals
-from imgflow.training.ranks import alone
-from imgflow.training.run import Run
 
 
 def seconds(work, *arguments, **options):

@@ -46,9 +46,9 @@ def on_all_cores(work, folder):
 def prepare(folder, cache):
     import resource
 
-    from imgflow.config.tasks import ImageData
-    from imgflow.console import quiet
-    from imgflow.images.dataset import load_images
+    from imgflow.images.data.dataset import load_images
+    from imgflow.images.data.settings import ImageData
+    from imgflow.runtime.console import quiet
 
     os.environ["IMGFLOW_CACHE"] = str(cache)
     start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

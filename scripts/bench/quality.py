@@ -24,14 +24,14 @@ import imgflow
 from imgflow import flow
 from imgflow.config.recipes import parse_arguments
 from imgflow.config.resolve import resolve
-from imgflow.console import quiet
 from imgflow.flow.grids import uniform
-from imgflow.images.features import extractor
+from imgflow.images.metrics.features import extractor
+from imgflow.images.metrics.scoring import Real, Scorer
 from imgflow.images.model import from_uint8
-from imgflow.images.scoring import Real, Scorer
 from imgflow.images.task import ImageTask
-from imgflow.training.journal import read_log
-from imgflow.training.ranks import alone
+from imgflow.runs.journal import read_log
+from imgflow.runtime.console import quiet
+from imgflow.runtime.ranks import alone
 
 PEER_BATCH, PEER_WARMUP_SHARE = 128, 0.1
 

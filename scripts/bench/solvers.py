@@ -14,7 +14,7 @@ from diffusers import DDPMPipeline, DPMSolverMultistepScheduler, UniPCMultistepS
 from matplotlib.figure import Figure
 
 import imgflow
-from imgflow.images.features import extractor
+from imgflow.images.metrics.features import extractor
 from imgflow.images.model import from_uint8, to_uint8
 from imgflow.images.output import write_grid
 

@@ -14,11 +14,11 @@ import torch
 
 from imgflow.config.recipes import parse_arguments
 from imgflow.config.resolve import resolve
-from imgflow.text.scoring import spread
+from imgflow.runtime.ranks import alone
+from imgflow.text.metrics.scoring import spread
 from imgflow.text.task import TextTask
 from imgflow.training.batches import Batches
 from imgflow.training.learner import Learner
-from imgflow.training.ranks import alone
 
 
 def side(settings, buckets, steps):

@@ -22,12 +22,12 @@ from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorIncepti
 import imgflow
 from imgflow import flow
 from imgflow.config.recipes import parse_arguments
-from imgflow.console import quiet
 from imgflow.flow.grids import uniform
-from imgflow.images.features import extractor
-from imgflow.training.hardware import has_native_bf16
-from imgflow.training.journal import read_log
-from imgflow.training.ranks import alone
+from imgflow.images.metrics.features import extractor
+from imgflow.runs.journal import read_log
+from imgflow.runtime.console import quiet
+from imgflow.runtime.hardware import has_native_bf16
+from imgflow.runtime.ranks import alone
 
 DEVICE = alone().device
 GPU = DEVICE.type == "cuda"

@@ -8,10 +8,10 @@ from kit import tiny, train
 
 import imgflow
 from imgflow.config.resolve import resolve
-from imgflow.images.augment import distort, mirror, mirrors
+from imgflow.images.data.augment import distort, mirror, mirrors
 from imgflow.images.task import ImageTask
+from imgflow.runtime.ranks import alone
 from imgflow.training.batches import Batches
-from imgflow.training.ranks import alone
 from imgflow.training.task import Request
 
 

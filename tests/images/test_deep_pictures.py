@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgflow.config.tasks import ImageData
-from imgflow.images.dataset import load_images
-from imgflow.images.decode import Preprocessing, decode
+from imgflow.images.data.dataset import load_images
+from imgflow.images.data.decode import Preprocessing, decode
+from imgflow.images.data.settings import ImageData
 
 WRITERS = {
     "a.png": imagecodecs.png_encode,

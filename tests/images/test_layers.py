@@ -4,9 +4,9 @@ import pytest
 import torch
 from diffusers import UNet2DModel
 
-from imgflow.config.tasks import UNet
-from imgflow.images.layers import Dropout, speed_up
-from imgflow.images.unet import unet_config
+from imgflow.images.networks.layers import Dropout, speed_up
+from imgflow.images.networks.unet import unet_config
+from imgflow.images.settings import UNet
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-4), (True, 0.05)])

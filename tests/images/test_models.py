@@ -20,8 +20,8 @@ from imgflow.config.resolve import resolve
 from imgflow.flow import euler
 from imgflow.images import model as image_model
 from imgflow.images.model import to_uint8
-from imgflow.images.unet import ImageNetwork, unet_config
-from imgflow.training.journal import read_log
+from imgflow.images.networks.unet import ImageNetwork, unet_config
+from imgflow.runs.journal import read_log
 
 
 def gap(a, b):
@@ -119,8 +119,8 @@ def test_nfe_is_the_calls_counted(run, cli, monkeypatch, solver, calls):
 
 
 def test_inverting_and_sampling_again_returns_the_image(run):
-    from imgflow.config.tasks import ImageData
-    from imgflow.images.dataset import load_images
+    from imgflow.images.data.dataset import load_images
+    from imgflow.images.data.settings import ImageData
 
     model = imgflow.load(run)
     real = torch.tensor(load_images(ImageData("digits", 8)).train[:4]).permute(0, 3, 1, 2)

@@ -15,10 +15,10 @@ from kit import picture, tiny, train, words, write_pictures
 from PIL import Image
 
 from imgflow import UserError
-from imgflow.config.tasks import ImageData
-from imgflow.images import dataset, folders, sources
-from imgflow.images.dataset import load_images
-from imgflow.images.decode import Preprocessing, decode
+from imgflow.images.data import dataset, folders, sources
+from imgflow.images.data.dataset import load_images
+from imgflow.images.data.decode import Preprocessing, decode
+from imgflow.images.data.settings import ImageData
 
 PIXELS = np.asarray(picture())
 

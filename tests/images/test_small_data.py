@@ -12,12 +12,13 @@ from PIL import Image, ImageFilter
 import imgflow
 from imgflow import UserError
 from imgflow.config.resolve import resolve
-from imgflow.config.tasks import ImageData
-from imgflow.images import copies, holdout
-from imgflow.images.dataset import load_images
+from imgflow.images.data import holdout
+from imgflow.images.data.dataset import load_images
+from imgflow.images.data.settings import ImageData
+from imgflow.images.metrics import copies
 from imgflow.images.model import ImageModel, from_uint8
-from imgflow.images.unet import ImageNetwork, unet_config
-from imgflow.training.journal import read_log
+from imgflow.images.networks.unet import ImageNetwork, unet_config
+from imgflow.runs.journal import read_log
 
 SMALL = tiny(data__source="mine", data__size=8, data__limit=None, eval__features="pixels", model="unet_tiny")
 

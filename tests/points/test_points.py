@@ -7,8 +7,8 @@ from kit import train
 from PIL import Image
 
 import imgflow
-from imgflow.config.tasks import PointData
 from imgflow.points.distances import distances
+from imgflow.points.settings import PointData
 from imgflow.points.shapes import CURVES, draw_data, draw_noise, draw_shape
 
 GENERATOR = torch.default_generator

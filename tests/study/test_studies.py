@@ -6,9 +6,9 @@ from kit import assert_same, state, tiny, train, words
 
 from imgflow import flow
 from imgflow.config.recipes import names_in
+from imgflow.runs.run import Run
 from imgflow.study.plan import plan_study
 from imgflow.training import loop
-from imgflow.training.run import Run
 
 STUDY = """
 recipe: points

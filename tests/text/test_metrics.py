@@ -9,8 +9,8 @@ import torch
 from kit import hub_model, tiny, words
 from scipy.stats import ttest_rel
 
-from imgflow.text.judge import judge, language_model, rating_in
-from imgflow.text.metrics import Outputs
+from imgflow.text.metrics.judge import judge, language_model, rating_in
+from imgflow.text.metrics.outputs import Outputs
 
 SOURCES = ["ba be bi bo bu", "ca ce ci co cu", "da de di do du"]
 TARGETS = ["ba be bi bo fa", "ca ce ci co cu fo", "do du da de di"]

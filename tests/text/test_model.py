@@ -13,13 +13,13 @@ from imgflow import UserError
 from imgflow.config.resolve import resolve
 from imgflow.flow import X0
 from imgflow.flow.model import Call
+from imgflow.runtime.ranks import Ranks
 from imgflow.text.candidates import most_agreed
 from imgflow.text.denoiser import TokenFlow
 from imgflow.text.task import TextTask
 from imgflow.text.vocabulary import BLANK, KEEP, RESERVED
 from imgflow.training.batches import Batches
 from imgflow.training.learner import Learner
-from imgflow.training.ranks import Ranks
 
 RANKS = Ranks(torch.device("cpu"))
 SOURCES = ["ba be bi", "gu fo da ce hi hu", "co co", "he ha ho ge"]

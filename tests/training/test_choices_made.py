@@ -6,10 +6,10 @@ from kit import assert_same, state, tiny, train, weights
 
 from imgflow.config.resolve import resolve
 from imgflow.images.task import ImageTask
+from imgflow.runs.journal import read_log
+from imgflow.runtime.ranks import alone
 from imgflow.training import memory
-from imgflow.training.journal import read_log
 from imgflow.training.learner import Learner
-from imgflow.training.ranks import alone
 
 
 def test_best_is_the_average_that_scores_best():

@@ -9,7 +9,7 @@ import pytest
 import torch
 from kit import launch, tiny, words
 
-from imgflow.training.journal import read_log
+from imgflow.runs.journal import read_log
 
 GPUS = torch.cuda.device_count()
 ON_GPU = {key: value for key, value in os.environ.items() if key != "ACCELERATE_USE_CPU"}

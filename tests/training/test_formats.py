@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import imgflow
-from imgflow.training.card import FORMAT
-from imgflow.training.journal import read_log
+from imgflow.models.card import FORMAT
+from imgflow.runs.journal import read_log
 
 SAVED = Path(__file__).parent / "saved"
 

@@ -5,7 +5,7 @@ from kit import train
 
 import imgflow
 from imgflow import UserError
-from imgflow.training.journal import read_log
+from imgflow.runs.journal import read_log
 
 CODE = """
 from dataclasses import dataclass

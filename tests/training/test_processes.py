@@ -15,7 +15,7 @@ import torch
 from kit import assert_same, launch, launcher, numbers, state, timeless_log, tiny, train, weights, words
 
 import imgflow
-from imgflow.training.journal import read_log
+from imgflow.runs.journal import read_log
 
 ADAMW = {"optimizer": "adamw", "optimizer__lr": 1e-3, "data__augment": "flip"}
 OBJECTIVES = {

@@ -14,9 +14,11 @@ from kit import assert_same, state, timeless_log, tiny, train, weights, words, w
 import imgflow
 from imgflow import Diverged, UserError, flow
 from imgflow.images.task import ImageTask
-from imgflow.training import checkpoints, evaluation, journal, loop, trained
-from imgflow.training.journal import read_log
-from imgflow.training.run import Run
+from imgflow.models import trained
+from imgflow.runs import checkpoints, journal
+from imgflow.runs.journal import read_log
+from imgflow.runs.run import Run
+from imgflow.training import evaluation, loop
 
 BUSY = {"train__steps": 8, "train__log_every": 3, "eval__every": 4, "train__checkpoint_every": 2, "model__dropout": 0.1}
 

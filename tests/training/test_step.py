@@ -13,13 +13,13 @@ from imgflow import UserError
 from imgflow.api.tasks import parts_of
 from imgflow.config import schema
 from imgflow.config.resolve import resolve
-from imgflow.training import hardware
+from imgflow.runtime import hardware
+from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import epoch_indices
 from imgflow.training.batches import Batches, check_divisible
 from imgflow.training.ema import ema_decay
 from imgflow.training.learner import Learner
 from imgflow.training.optimizers import Optimizer, learning_rate
-from imgflow.training.ranks import Ranks
-from imgflow.training.seeds import epoch_indices
 
 CPU = torch.device("cpu")
 
@@ -128,7 +128,7 @@ def test_bf16_is_chosen_only_with_the_instructions(monkeypatch, features, chosen
 
 @pytest.mark.parametrize(("precision", "objective"), [("bf16", "shortcut"), ("bf16", "meanflow"), ("fp16", "flow")])
 def test_half_precision_follows_fp32(precision, objective):
-    from imgflow.training.journal import read_log
+    from imgflow.runs.journal import read_log
 
     lines = [
         read_log(train(train__precision=p, objective=objective, eval__every=0).path)[-1] for p in ("fp32", precision)

@@ -1,0 +1,1 @@
+"""Decoding, the cache, splits and augmentation."""

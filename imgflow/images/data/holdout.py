@@ -1,0 +1,37 @@
+"""Which pictures train, and which are held out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgflow.errors import UserError
+from imgflow.images.data.dataset import ImageSet, subset
+
+SMALL_SET = 10_000
+FOR_LOSS, FOR_KID = (0.02, 512), (0.1, 1000)  # the share that is held out, and the most
+HOLD_OUT_FROM = 10
+
+
+class Rows(NamedTuple):
+    train: np.ndarray
+    held_out: np.ndarray
+    select: bool  # whether KID against the held-out pictures chooses best/
+
+
+def all_rows(images: ImageSet) -> Rows:
+    return Rows(np.arange(images.audit.train), np.arange(0), False)
+
+
+def split_rows(images: ImageSet, select: str) -> Rows:
+    """A source with no validation split lends a few pictures to one. `select` is `eval.select`."""
+    train, total = images.audit.train, len(images.pixels)
+    kid = select == "kid" or (select == "auto" and train < SMALL_SET)
+    if total - train > kid or train < HOLD_OUT_FROM:
+        rows = np.arange(train), np.arange(train, total)
+    else:
+        share, most = FOR_KID if kid else FOR_LOSS
+        held = subset(train, min(most, max(1 + kid, int(share * train))))
+        rows = np.delete(np.arange(train), held), held
+    if select == "kid" and len(rows[1]) < 2:
+        raise UserError(f"eval.select=kid holds pictures out, so it needs {HOLD_OUT_FROM} or more, not {train}.")
+    return Rows(*rows, select=kid and len(rows[1]) >= 2)

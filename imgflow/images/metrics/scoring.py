@@ -1,0 +1,133 @@
+"""FID and its relatives, through torch-fidelity. Each process extracts its share, and only features are kept."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from imgflow.config.schema import Sampling
+from imgflow.errors import UserError
+from imgflow.images.data.dataset import ImageSet
+from imgflow.images.data.holdout import Rows
+from imgflow.images.metrics.copies import CopyCheck, Findings
+from imgflow.images.metrics.features import DISTANCES, Extractor, gather_features
+from imgflow.images.metrics.reference import Pictures, Statistics
+from imgflow.images.model import ImageModel, to_uint8
+from imgflow.images.output import write_grid
+from imgflow.runtime.files import fingerprint
+from imgflow.runtime.ranks import Ranks
+from imgflow.training.task import Scores
+
+Metric = Literal["fid", "fd_dinov2", "fd_pixels", "kid", "inception_score", "precision", "recall", "copied"]
+NEEDS_FEATURES = {distance: name for name, distance in DISTANCES.items()} | {"inception_score": "inception"}
+NEIGHBOURS = 3
+SHOWN = 64
+
+
+@dataclass(frozen=True)
+class Real:
+    """Real pictures, and how a model trained on them."""
+
+    images: ImageSet
+    rows: Rows
+    augment: str = "none"
+
+
+class Scorer:
+    """Scores `n` samples. Every process calls `score`, and the main one can then draw what was scored."""
+
+    def __init__(
+        self, extractor: Extractor, real: Real | Statistics, n: int, ranks: Ranks, metrics: Sequence[str] = ()
+    ) -> None:
+        self.extractor, self.n, self.ranks = extractor, n, ranks
+        self.distance, guarded = DISTANCES[extractor.name], isinstance(real, Real) and real.rows.select
+        self.metrics = list(metrics) or (["kid", self.distance, "copied"] if guarded else [self.distance])
+        self._check(real)
+        self.reference: Pictures | Statistics
+        self.held_out, self.copies = None, None
+        if isinstance(real, Statistics):
+            self.reference = real
+        else:
+            self.reference = Pictures.of_training(extractor, real.images, n, ranks)
+            if guarded and "kid" in self.metrics:
+                self.held_out = Pictures.of_rows(extractor, real.images, real.rows.held_out, ranks)
+            if "copied" in self.metrics:
+                self.copies = CopyCheck(real.images.pixels, real.rows.train, real.augment, ranks.device)
+        self.protocol = fingerprint(self.reference.key, n, *([self.held_out.key] if self.held_out else []))
+        self._shown: list[Tensor] = []
+        self._findings = Findings()
+
+    def _check(self, real: Real | Statistics) -> None:
+        for metric in self.metrics:
+            if (needs := NEEDS_FEATURES.get(metric)) not in (None, self.extractor.name):
+                raise UserError(
+                    f"{metric} is measured in {needs} features, not {self.extractor.name}. Set features={needs}."
+                )
+            if isinstance(real, Statistics) and not needs:
+                raise UserError(f"{metric} needs the real pictures as reference=, and not only their mu and sigma.")
+            least = {"precision": NEIGHBOURS + 1, "recall": NEIGHBOURS + 1, "inception_score": 10}.get(metric, 2)
+            if self.n < least or (isinstance(real, Real) and real.images.audit.train < least):
+                raise UserError(f"{metric} needs at least {least} samples and as many reference pictures.")
+
+    def score_model(self, model: ImageModel, sampling: Sampling, seed: int) -> Scores:
+        model.calls = 0
+        scores = self.score(model.generate(self.ranks.share(self.n), sampling, seed))
+        return scores | model.effort(sampling, self.n, self.ranks)
+
+    def score(self, batches: Iterable[Tensor]) -> Scores:
+        """`batches` are this process's share of the samples, as uint8 or in -1..1."""
+        self._shown, self._findings, ranks = [], Findings(), self.ranks
+        features = gather_features(self.extractor, self._watched(batches), len(ranks.share(self.n)), "scoring", ranks)
+        self._findings = sum(ranks.gather(self._findings), Findings())
+        return ranks.on_main(lambda: self._measure(features)) | {"n": self.n, "protocol": self.protocol}
+
+    def draw_samples(self, path: Path) -> Path:
+        return write_grid(torch.cat(self._shown)[:SHOWN], path)
+
+    def draw_nearest(self, path: Path) -> None:
+        """The samples that lie closest to a training picture, each with that picture on its right."""
+        if self._findings.pairs:
+            write_grid(self._findings.pictures, path, columns=8)
+
+    def _watched(self, batches: Iterable[Tensor]) -> Iterator[Tensor | None]:
+        for x in batches:
+            pixels = to_uint8(x.nan_to_num()) if x.is_floating_point() else x
+            if sum(map(len, self._shown)) < SHOWN:
+                self._shown.append(pixels.cpu())
+            if self.copies:
+                self._findings += self.copies(pixels)
+            yield pixels if x.isfinite().all() else None
+
+    def _measure(self, features: Tensor | None) -> Scores:
+        from torch_fidelity import metric_fid, metric_isc, metric_kid, metric_prc
+
+        if features is None:
+            return dict.fromkeys(self.metrics, math.nan)
+        assert len(features) == self.n
+        found: Scores = {"copied": self._findings.copies / self.n}
+        if self.distance in self.metrics:
+            statistics = metric_fid.fid_features_to_statistics(features), self.reference.statistics
+            (found[self.distance],) = metric_fid.fid_statistics_to_metric(*statistics, False).values()
+        if "inception_score" in self.metrics:
+            assert self.extractor.classifier is not None
+            logits = features @ self.extractor.classifier.T
+            found["inception_score"] = metric_isc.isc_features_to_metric(logits)[metric_isc.KEY_METRIC_ISC_MEAN]
+        if isinstance(self.reference, Pictures) and "kid" in self.metrics:
+            real = (self.held_out or self.reference).features
+            size = min(1000, len(features), len(real))
+            kid = metric_kid.kid_features_to_metric(features, real, kid_subset_size=size, verbose=False)
+            found["kid"] = kid[metric_kid.KEY_METRIC_KID_MEAN]
+        if isinstance(self.reference, Pictures) and {"precision", "recall"} & set(self.metrics):
+            found |= metric_prc.prc_features_to_metric(
+                features,
+                self.reference.features,
+                prc_neighborhood=NEIGHBOURS,
+                prc_batch_size=2048,
+                save_cpu_ram=True,
+                verbose=False,
+            )
+        return {metric: float(found[metric]) for metric in self.metrics}

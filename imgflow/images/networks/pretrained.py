@@ -1,0 +1,69 @@
+"""An unconditional diffusers DDPM in pixel space, opened as a flow model."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from diffusers import DDPMScheduler, UNet2DModel
+
+from imgflow.config.schema import Sampling
+from imgflow.errors import UserError
+from imgflow.images.model import ImageModel
+from imgflow.images.settings import UNet
+from imgflow.models.card import Card
+from imgflow.models.trained import copy_weights
+from imgflow.runtime.files import read_json
+from imgflow.runtime.hub import download, fetching
+
+INDEX = "model_index.json"
+PIPELINES = ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline")
+SCHEDULERS = ("DDPMScheduler", "DDIMScheduler", "PNDMScheduler")
+
+
+def open_ddpm(folder: Path, repo: str | None, device: torch.device) -> ImageModel:
+    """`folder` holds at least the JSON files. The weights of a Hub `repo` are fetched once it is known to fit."""
+    name, index = repo or folder, read_json(folder / INDEX)
+    kinds = index.get("_class_name"), index.get("scheduler", [None])[-1]
+    if kinds[0] not in PIPELINES or kinds[1] not in SCHEDULERS:
+        raise UserError(
+            f"{name} is a {kinds[0]} with a {kinds[1]}. imgflow opens its own models, and unconditional DDPMs in "
+            f"pixel space ({', '.join(PIPELINES)})."
+        )
+    # Early pipelines have no subfolders.
+    unet_at, scheduler_at = (f"{part}/" if (folder / part).is_dir() else "" for part in ("unet", "scheduler"))
+    config = read_json(folder / unet_at / "config.json")
+    if (
+        config.get("num_class_embeds")
+        or config.get("class_embed_type")
+        or config.get("time_embedding_type") == "learned"
+    ):
+        raise UserError(
+            f"{name} is class-conditional or has a learned time embedding, so it can't be opened as a flow."
+        )
+    for suffix in ("safetensors", "bin") if repo else ():
+        weights = f"{unet_at}diffusion_pytorch_model.{suffix}"
+        if (download(str(repo), [weights]) / weights).exists():
+            break
+    with fetching(str(name)):
+        unet = UNet2DModel.from_pretrained(folder / unet_at, low_cpu_mem_usage=False)
+        scheduler = DDPMScheduler.from_config(read_json(folder / scheduler_at / "scheduler_config.json"))
+    model = ImageModel.create(_card(unet, scheduler), dict(unet.config), device)
+    copy_weights(unet, model.denoiser.network.get_submodule("unet"))
+    return model
+
+
+def _card(unet: UNet2DModel, scheduler: DDPMScheduler) -> Card:
+    config, signal = unet.config, scheduler.alphas_cumprod.double().clamp_min(1e-8)
+    size = [config.sample_size] * 2 if isinstance(config.sample_size, int) else list(config.sample_size)
+    levels = enumerate(config.down_block_types)
+    attention = tuple(size[0] >> level for level, kind in levels if "Attn" in kind)
+    settings = UNet(tuple(config.block_out_channels), config.layers_per_block, attention, time_scale=len(signal))
+    return Card(
+        task="images",
+        network={"name": "pretrained", **asdict(settings)},
+        parametrization="ddpm",
+        min_step=None,
+        sampling=asdict(Sampling("multistep", 20, "log_sigma")),
+        data={"shape": [config.in_channels, *size], "classes": []},
+        ddpm={"log_sigmas": (-signal.logit() / 2).tolist(), "prediction": scheduler.config.prediction_type},
+    )

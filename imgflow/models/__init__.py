@@ -1,0 +1,1 @@
+"""The model folder, and what every trained model can do."""

@@ -1,0 +1,1 @@
+"""Processes, hardware, seeds, the Hub, files and the console."""

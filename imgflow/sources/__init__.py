@@ -1,0 +1,1 @@
+"""From a name to files, splits and tables, for every task."""
