@@ -12,9 +12,9 @@ import pytest
 from kit import assert_same, free_port, picture, tiny, train, weights, words, write_ddpm, write_pictures
 
 import imgflow
+from imgflow.api.tasks import resolve
 from imgflow.config.combinations import check
 from imgflow.config.recipes import parse_arguments
-from imgflow.config.resolve import resolve
 from imgflow.study.plan import plan_study
 
 ROOT = Path(__file__).parents[1]

@@ -1,4 +1,5 @@
 # A shortcut model (Frans et al. 2025). This recipe's FID is not measured.
+task: images
 data: {source: celeba, size: 64, crop: celeba140, augment: flip}
 model: {name: unet35m, dropout: 0.1}
 objective: {name: shortcut}

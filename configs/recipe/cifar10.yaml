@@ -1,4 +1,5 @@
 # The settings of Meta's flow_matching (FID 2.07 with a larger network). This recipe's own FID is not measured.
+task: images
 data: {source: cifar10, size: 32, augment: flip}
 model: {name: unet35m, dropout: 0.3}
 coupling: {name: ot, group: 128}

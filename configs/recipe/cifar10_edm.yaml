@@ -1,4 +1,5 @@
 # The settings of EDM (Karras et al. 2022: FID 1.97 with 56M parameters). This recipe's own FID is not measured.
+task: images
 data: {source: cifar10, size: 32, augment: edm, augment_probability: 0.12}
 model: {name: unet35m, dropout: 0.13}
 parametrization: edm

@@ -1,4 +1,5 @@
 # The settings that got good soonest on a small U-Net: see docs/performance.md. This recipe's FID is not measured.
+task: images
 data: {source: cifar10, size: 32, augment: flip}
 model: {name: unet35m, dropout: 0.1}
 coupling: {name: ot}

@@ -1,4 +1,5 @@
 # MeanFlow, with the times and weighting of Geng et al. 2025 for CIFAR-10. This recipe's own FID is not measured.
+task: images
 data: {source: cifar10, size: 32, augment: flip}
 model: {name: unet35m, dropout: 0.2}
 objective: {name: meanflow}

@@ -1,7 +1,8 @@
+task: images
 data: {source: digits, size: 8}
 model: {name: unet_tiny}
 coupling: {name: ot}
-objective: {name: flow, share: 0.25, levels: 4, consistency: 6} # the options are for objective=shortcut
+objective: {name: flow, shortcut: {share: 0.25, levels: 4, consistency: 6}}
 times: {name: logit_normal, sigma: 1.0}
 optimizer: {name: muon, lr: 6.0e-3, momentum: 0.85, warmup: 2000, decay: 0.4}
 ema: {half_life: 2000}

@@ -1,3 +1,4 @@
+task: images
 data: {size: 64, augment: edm, augment_probability: 0.15}
 model: {name: unet_auto, dropout: 0.1}
 coupling: {name: ot}

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from imgflow.api.tasks import parts_of
+from imgflow.api.tasks import TASKS, spec_of
 from imgflow.errors import UserError
 from imgflow.models.card import CARD, Card, model_in
 from imgflow.models.trained import Trained
@@ -33,17 +33,16 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
             download(name, ["*.safetensors"])
     if folder := model_in(path):
         card = Card.read(folder)
-        if card.names_code and not trust_code:
+        if card.own_classes and not trust_code:
             raise UserError(
-                f"{name} was trained with the network {card.network['name']}, and opening it runs that code. "
+                f"{name} was trained with {' and '.join(card.own_classes)}, and opening it runs that code. "
                 "If you trust it, add trust_code=true."
             )
-        model: Trained = parts_of(card.task).model.open(folder, card, device)
+        model: Trained = spec_of(card.task).model(card, device, folder)
         return model
     if (path / INDEX).is_file():
-        from imgflow.images.networks.pretrained import open_ddpm
-
-        return open_ddpm(path, repo, device)
+        model = next(filter(None, (spec_of(task).open_pipeline for task in TASKS)))(path, repo, device)
+        return model
     if Run(path).exists:
         raise UserError(f"{name} has saved no model yet. Let it train until its first checkpoint.")
     raise UserError(f"{name} is not a run or a model: it has no {CARD}. To score samples, add reference=.")

@@ -1,34 +1,26 @@
-"""Each task's parts, imported only when it is used."""
+"""The tasks, each imported only when it is used."""
 
-from types import ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
 
-from imgflow.errors import UserError
+from imgflow.config.recipes import Settings, flatten
+from imgflow.config.resolve import Config, compose
+from imgflow.errors import UserError, suggest
+from imgflow.training.spec import TaskSpec
+
+TASKS = ("points", "text", "images")  # samples on disk go to the first that owns them
+DEFAULT_RECIPE = "digits"
 
 
-class Parts(NamedTuple):
-    task: Any
-    model: Any
-    commands: ModuleType
+def spec_of(task: str) -> TaskSpec[Any, Any]:
+    if task not in TASKS:
+        raise UserError(f"There is no task called {task}. {suggest(str(task), TASKS)} A newer imgflow may have it.")
+    spec: TaskSpec[Any, Any] = import_module(f"imgflow.{task}.commands").SPEC
+    return spec
 
 
-def parts_of(task: str) -> Parts:
-    if task == "images":
-        from imgflow.images import commands as image_commands
-        from imgflow.images.model import ImageModel
-        from imgflow.images.task import ImageTask
-
-        return Parts(ImageTask, ImageModel, image_commands)
-    if task == "points":
-        from imgflow.points import commands as point_commands
-        from imgflow.points.model import PointModel
-        from imgflow.points.task import PointTask
-
-        return Parts(PointTask, PointModel, point_commands)
-    if task == "text":
-        from imgflow.text import commands as text_commands
-        from imgflow.text.model import TextModel
-        from imgflow.text.task import TextTask
-
-        return Parts(TextTask, TextModel, text_commands)
-    raise UserError(f"There is no task called {task}. Upgrade imgflow.")
+def resolve(recipe: str | None, settings: Mapping[str, Any], inherited: Settings | None = None) -> Config:
+    given = flatten(settings)
+    name = str(given.pop("recipe", None) or recipe or DEFAULT_RECIPE)
+    return compose(name, given, inherited or {}, lambda task: spec_of(task).model.schema)

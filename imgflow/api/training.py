@@ -7,11 +7,10 @@ from typing import Any
 import torch
 
 from imgflow.api.models import load
-from imgflow.api.tasks import parts_of
-from imgflow.config.recipes import Settings, flatten, shown
-from imgflow.config.resolve import Config, resolve
+from imgflow.api.tasks import resolve, spec_of
+from imgflow.config.recipes import Settings, flatten, nest, shown
+from imgflow.config.resolve import Config
 from imgflow.errors import UserError
-from imgflow.models.card import Card
 from imgflow.models.trained import Trained
 from imgflow.runs.run import MAY_CHANGE, Run
 from imgflow.runtime.ranks import launched
@@ -22,7 +21,7 @@ from imgflow.training.job import run_job
 def train(recipe: str | None, settings: Mapping[str, Any], pairings: Pairings | None = None) -> Run:
     config, origin = configure(recipe, settings)
     ranks = launched()
-    return run_job(config, lambda config: parts_of(config.general.task).task(config, ranks, origin), ranks, pairings)
+    return run_job(config, lambda config: spec_of(config.general.task).task(config, ranks, origin), ranks, pairings)
 
 
 def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, Trained | None]:
@@ -38,9 +37,9 @@ def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, 
     origin = load(name, torch.device("cpu"), trust_code=config.model.own)
     if origin.card.task != config.general.task:
         raise UserError(f"init_from is a model of {origin.card.task}, and this recipe trains {config.general.task}.")
-    fixed = _architecture(origin.card)
-    config = resolve(recipe, given, fixed | _habits(origin.card, config))
-    now = config.settings
+    fixed = origin.architecture()
+    config = resolve(recipe, given, fixed | origin.fine_tuning_defaults(config.objective.build().needs_step))
+    now = flatten(nest(config.settings))  # with lists in place of tuples, as in a card
     if clashes := [f"{shown(key)}={value}" for key, value in fixed.items() if now.get(key) != value]:
         raise UserError(f"init_from brings its own {', '.join(clashes[:3])}. Leave those settings out.")
     return config, origin
@@ -54,20 +53,3 @@ def _as_started(run: Run) -> Settings:
     return {
         key: stored[key] for key in ("recipe", *run.record["given"]) if key in stored and key != "train.max_minutes"
     }
-
-
-def _architecture(card: Card) -> Settings:
-    fixed = flatten({"model": card.network, "parametrization": card.parametrization})
-    if "shape" in card.data:
-        fixed |= {"data.channels": card.data["shape"][0], "data.size": card.data["shape"][1]}
-    for key in ("model.dropout", "model.rounding", "model.pretrained"):
-        fixed.pop(key, None)
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in fixed.items()}
-
-
-def _habits(card: Card, config: Config) -> Settings:
-    """A fine-tuned model samples as its origin did, unless one of them takes single steps."""
-    habits: Settings = {"data.labels": True} if card.data.get("classes") else {}
-    if card.min_step is None and config.objective.build().min_step is None and not card.fitted:
-        habits |= {f"sample.{key}": card.sampling[key] for key in ("solver", "steps", "grid")}
-    return habits

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from imgflow.config.values import Help
-from imgflow.errors import Diverged, UserError
 from imgflow.flow.fitted import fit_solver, record
 from imgflow.flow.grids import GRIDS
 from imgflow.flow.model import Time
+from imgflow.models.trained import Trained, finite
 from imgflow.runtime.console import Progress, say
 from imgflow.runtime.files import require_vacant
-from imgflow.training.commands import Context, Seed
+from imgflow.training.spec import ModelContext, Seed
 
 FINE_STEPS = 80
 FIT_SEED = 2**31  # far from the seeds that people sample with
@@ -23,7 +23,7 @@ VALUES_TO_FIT, MIN_PATHS = 8192, 16
 
 @torch.no_grad()
 def tune(
-    context: Context,
+    context: ModelContext[Trained],
     out: Path,
     steps: Annotated[int, Help("Say how many network calls a sample may take.", least=1, most=FINE_STEPS // 2)],
     n: Annotated[int | None, Help("", least=1)] = None,
@@ -31,8 +31,7 @@ def tune(
 ) -> None:
     """Saves the model to `out`, with the fitted solver as its default."""
     model, sampling = context.model, context.sampling
-    if model.card.task == "text" or model.card.parametrization == "direct":
-        raise UserError("A solver is fitted to the instantaneous field of images or points, and this model has none.")
+    model.require_field("Fitting a solver")
     require_vacant(out)
     rows = range(n or max(MIN_PATHS, VALUES_TO_FIT // model.noise(seed, range(1)).numel()))
     velocity = model.velocity_of(rows, sampling.guidance)
@@ -44,10 +43,8 @@ def tune(
             return torch.as_tensor(velocity(x, t, d))
 
         paths = record(watched, model.noise(seed, rows).to(model.device), grid)
-        if not paths.states.isfinite().all():
-            raise Diverged("The model's samples are not finite numbers, so no solver can be fitted to them.")
+        finite(paths.states)
         solver, error = fit_solver(watched, paths, steps)
-    model.card.fitted, model.card.scores = asdict(solver), {}
-    model.card.sampling = asdict(sampling) | {"solver": "fitted", "steps": steps}
-    model.save(out)
+    defaults = asdict(sampling) | {"solver": "fitted", "steps": steps}
+    model.with_card(fitted=asdict(solver), scores={}, sampling=defaults).save(out)
     say(f"In {steps} steps, the {len(rows)} samples of the fit end {error:.4f} (RMS) from those of {FINE_STEPS} steps.")

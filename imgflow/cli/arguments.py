@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ from imgflow.api.models import load, run_settings
 from imgflow.config.recipes import Settings, parse_arguments
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError
+from imgflow.models.trained import Trained
 from imgflow.runtime.hardware import tf32
 from imgflow.runtime.ranks import launched
-from imgflow.training.commands import Context
+from imgflow.training.spec import Context, ModelContext
 
 
 def split(arguments: list[str]) -> tuple[list[str], Settings]:
@@ -43,12 +43,12 @@ def plain_context(settings: Settings) -> Context:
     return Context(ranks, lambda name: load(name, ranks.device, trusted))
 
 
-def open_model(name: str, settings: Settings) -> Context:
+def open_model(name: str, settings: Settings) -> ModelContext[Trained]:
     """Also takes the keys that change how the model samples out of the settings."""
     context = plain_context(settings)
     model = context.load(name)
     sampling = model.sampling(**{key: settings.pop(key) for key in model.card.sampling if key in settings})
-    return replace(context, model=model, sampling=sampling, run=run_settings(name))
+    return ModelContext(context.ranks, context.load, model, sampling, run_settings(name))
 
 
 def call(function: Callable[..., Any], settings: Settings, context: Context, **fixed: Any) -> Any:
@@ -56,7 +56,7 @@ def call(function: Callable[..., Any], settings: Settings, context: Context, **f
     options = options_of(function, skip=["context", *fixed])
     group = options.pop("how").type if "how" in options else None
     grouped = options_of(group) if group else {}
-    others = ["out", *context.model.card.sampling] if context.model else ["out"]
+    others = ["out", *context.model.card.sampling] if isinstance(context, ModelContext) else ["out"]
     values = convert_all(options | grouped, settings, also=others)
     if group:
         values["how"] = group(**{name: values.pop(name) for name in grouped})

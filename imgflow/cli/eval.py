@@ -28,14 +28,13 @@ examples:
 """
 
 from pathlib import Path
-from typing import Any, get_args
 
 from imgflow.errors import UserError
 
 
 def run(arguments: list[str]) -> None:
     from imgflow.api.models import is_model
-    from imgflow.api.tasks import parts_of
+    from imgflow.api.tasks import TASKS, spec_of
     from imgflow.cli.arguments import call, one, open_model, plain_context, split, take_out
     from imgflow.runtime.files import to_json, write_json
     from imgflow.runtime.ranks import launched
@@ -47,14 +46,10 @@ def run(arguments: list[str]) -> None:
         raise UserError(f"out={out} is a folder. Name a file, such as out=scores.json.")
     if "reference" not in settings or (is_model(name) and not _is_hub_data(name)):
         context = open_model(name, settings)
-        scores = call(parts_of(context.model.card.task).commands.evaluate, settings, context)
+        scores = call(spec_of(context.model.card.task).evaluate, settings, context)
     else:
-        scores = call(
-            parts_of(_task_of(name, settings)).commands.evaluate_samples,
-            settings,
-            plain_context(settings),
-            samples=name,
-        )
+        spec = next(spec for spec in map(spec_of, TASKS) if spec.owns_samples(name, settings["reference"]))
+        scores = call(spec.evaluate_samples, settings, plain_context(settings), samples=name)
     if ranks.main:
         print(to_json(scores, indent=2))
         if out:
@@ -68,11 +63,3 @@ def _is_hub_data(name: str) -> bool:
         return not Path(name).expanduser().exists() and repo_exists(name, repo_type="dataset")
     except Exception:  # with no network, it can only be a cached model
         return False
-
-
-def _task_of(samples: str, settings: dict[str, Any]) -> str:
-    from imgflow.points.settings import Shape
-
-    if settings.get("reference") in get_args(Shape):
-        return "points"
-    return "text" if samples.lower().endswith(".txt") else "images"

@@ -11,7 +11,7 @@ examples:
 
 
 def run(arguments: list[str]) -> None:
-    from imgflow.api.tasks import parts_of
+    from imgflow.api.tasks import spec_of
     from imgflow.api.training import configure
     from imgflow.cli.arguments import take_out
     from imgflow.config.combinations import check
@@ -23,10 +23,10 @@ def run(arguments: list[str]) -> None:
     out = take_out(settings, "out=preview.png") if "out" in settings else None
     config, origin = configure(None, settings)
     check(config)
-    parts = parts_of(config.general.task)
-    task = parts.task(config, ranks, origin)
+    spec = spec_of(config.general.task)
+    task = spec.task(config, ranks, origin)
     if ranks.main:
-        found = parts.commands.audit(task, out or cache_root() / "previews" / task.fingerprint)
+        found = spec.audit(task, out or cache_root() / "previews" / task.fingerprint)
         print("\n".join([f"data        {task.summary}", *found]), flush=True)
     if config.eval.every:
         task.prepare_evaluation()

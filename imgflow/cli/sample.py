@@ -26,12 +26,12 @@ examples:
 
 
 def run(arguments: list[str]) -> None:
-    from imgflow.api.tasks import parts_of
+    from imgflow.api.tasks import spec_of
     from imgflow.cli.arguments import call, one, open_model, split, take_out
     from imgflow.runtime.console import say
 
     paths, settings = split(arguments)
     name, out = one(paths, "MODEL"), take_out(settings, "out=grid.png")
     context = open_model(name, settings)
-    call(parts_of(context.model.card.task).commands.sample, settings, context, out=out)
+    call(spec_of(context.model.card.task).sample, settings, context, out=out)
     say(f"Wrote {out}")

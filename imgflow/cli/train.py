@@ -12,12 +12,12 @@ examples:
   imgflow train recipe=points coupling=ot,independent seed=0,1,2 --multirun
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from imgflow.config.choices import BUILT_IN
+from imgflow.api.tasks import TASKS, spec_of
+from imgflow.config.choices import MENUS
 from imgflow.config.recipes import names_in, parse_arguments
 from imgflow.config.schema import Ema, General, Muon, Train
-from imgflow.config.tasks import SECTIONS
 from imgflow.config.values import REQUIRED, options_of
 
 
@@ -45,16 +45,18 @@ def usage() -> str:
     lines += [*_keys("", General), *_keys("train.", Train), *_keys("ema.", Ema)]
     lines += ["  optimizer=adamw|muon", *_keys("optimizer.", Muon)]
     for section in ("objective", "coupling", "times", "schedule"):
-        for name, kind in BUILT_IN[section].items():
+        for name, kind in MENUS[section].entries.items():
             lines.append(f"  {section}={name}: {', '.join(f'.{n}={o.default}' for n, o in options_of(kind).items())}")
-    for task, sections in SECTIONS.items():
-        lines += ["", f"for {task}:", f"  model={'|'.join(names_in(f'model/{task}'))}"]
-        for section, kind in vars(sections).items():
-            lines += _keys(f"{section}.", kind)
+    for task in sorted(TASKS):
+        schema = spec_of(task).model.schema
+        lines += ["", f"for {task}:", f"  model={'|'.join(schema.models.entries)}"]
+        lines += _keys("model.", next(iter(schema.models.entries.values())))
+        for section in ("data", "sample", "eval"):
+            lines += _keys(f"{section}.", schema.sections[section])
     return "\n".join(lines)
 
 
-def _keys(prefix: str, kind: type) -> Iterator[str]:
+def _keys(prefix: str, kind: Callable[..., object]) -> Iterator[str]:
     for name, option in options_of(kind).items():
         default = "" if option.default in (None, REQUIRED) else str(option.default).lower()
         choices = f" ({', '.join(option.choices)})" if option.choices else ""

@@ -8,9 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar
-
-from torch import nn
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from imgflow import flow
 from imgflow.config.schema import AdamW, Muon
@@ -18,21 +16,33 @@ from imgflow.errors import UserError, first_line, suggest
 
 T = TypeVar("T")
 
-BUILT_IN: dict[str, dict[str, type]] = {
-    "objective": {
-        "flow": flow.Flow,
-        "unrolled": flow.Unrolled,
-        "consistency": flow.Consistency,
-        "shortcut": flow.Shortcut,
-        "meanflow": flow.MeanFlow,
-    },
-    "coupling": {"independent": flow.Independent, "ot": flow.ExactOT, "sinkhorn": flow.Sinkhorn},
-    "times": {"uniform": flow.Uniform, "logit_normal": flow.LogitNormal},
-    "schedule": {"constant": flow.Constant, "geometric": flow.Geometric, "curriculum": flow.Curriculum},
-    "optimizer": {"adamw": AdamW, "muon": Muon},
+
+class Menu(NamedTuple):
+    """What one setting can choose. The first entry is the default, and a `partial` is a class with other defaults."""
+
+    entries: Mapping[str, Callable[..., Any]]
+    bases: tuple[type, ...] = ()  # from one of which a user's own class must derive
+
+
+MENUS = {
+    "objective": Menu(
+        {
+            "flow": flow.Flow,
+            "unrolled": flow.Unrolled,
+            "consistency": flow.Consistency,
+            "shortcut": flow.Shortcut,
+            "meanflow": flow.MeanFlow,
+        },
+        (flow.Objective,),
+    ),
+    "coupling": Menu(
+        {"independent": flow.Independent, "ot": flow.ExactOT, "sinkhorn": flow.Sinkhorn}, (flow.Coupling,)
+    ),
+    "times": Menu({"uniform": flow.Uniform, "logit_normal": flow.LogitNormal}),
+    "schedule": Menu({"constant": flow.Constant, "geometric": flow.Geometric, "curriculum": flow.Curriculum}),
+    "optimizer": Menu({"adamw": AdamW, "muon": Muon}),
 }
-CHOICES = ("model", *BUILT_IN)
-OWN_BASES: dict[str, type] = {"model": nn.Module, "objective": flow.Objective, "coupling": flow.Coupling}
+CHOICES = ("model", "condition", *MENUS)  # each task has its own menus for the first two
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,8 @@ class Choice(Generic[T]):
     def own(self) -> bool:
         return is_import_path(self.name)
 
-    def build(self, **given: Any) -> T:
-        return self.kind(**given, **self.options)
+    def build(self) -> T:
+        return self.kind(**self.options)
 
     def source_hash(self) -> str:
         """A hash of the files that define a class of the user's and its bases, other than imgflow's and torch's."""
@@ -62,12 +72,12 @@ def is_import_path(name: str) -> bool:
     return ":" in name or "." in name
 
 
-def find_class(section: str, name: str, built_in: Mapping[str, type]) -> type:
+def find_class(section: str, name: str, menu: Menu) -> Any:
     """A built-in class by name, or the user's from `file.py:Class`, `module:Class` or `module.Class`."""
-    if name in built_in:
-        return built_in[name]
-    if section not in OWN_BASES or not is_import_path(name):
-        raise UserError(f"{section}={name} is not known. {suggest(name, built_in)}")
+    if name in menu.entries:
+        return menu.entries[name]
+    if not menu.bases or not is_import_path(name):
+        raise UserError(f"{section}={name} is not known. {suggest(name, menu.entries)}")
     where, _, attribute = name.rpartition(":" if ":" in name else ".")
     try:
         kind = getattr(_import(where), attribute)
@@ -76,9 +86,8 @@ def find_class(section: str, name: str, built_in: Mapping[str, type]) -> type:
             f"{section}={name} can't be imported ({type(error).__name__}: {first_line(error)}). "
             "Name it as file.py:Class or package.module:Class."
         ) from error
-    base = OWN_BASES[section]
-    if not (inspect.isclass(kind) and issubclass(kind, base)):
-        raise UserError(f"{section}={name} must be a subclass of {base.__module__}.{base.__name__}.")
+    if not (inspect.isclass(kind) and issubclass(kind, menu.bases)):
+        raise UserError(f"{section}={name} must be a subclass of {' or '.join(base.__name__ for base in menu.bases)}.")
     return kind
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from imgflow.errors import UserError, suggest
 
 Settings = dict[str, Any]  # flat, with dotted keys; a choice's own key is `<section>.name`
 ROOT = Path(str(files("imgflow.configs"))).resolve()
-DEFAULT_RECIPE = "digits"
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Settings:
@@ -51,15 +49,15 @@ def names_in(group: str) -> list[str]:
 
 
 @cache
-def shipped(group: str, name: str) -> Mapping[str, Any]:
-    """A recipe or preset that comes with imgflow, composed by Hydra with those that it builds on."""
-    if name not in names_in(group):
-        raise UserError(f"{group.split('/')[0]}={name} is not known. {suggest(name, names_in(group))}")
+def shipped(name: str) -> Mapping[str, Any]:
+    """A recipe that comes with imgflow, composed by Hydra with those that it builds on."""
+    if name not in names_in("recipe"):
+        raise UserError(f"recipe={name} is not known. {suggest(name, names_in('recipe'))}")
     # The caller may be a Hydra application itself.
     state = GlobalHydra.instance()
     callers, state.hydra = state.hydra, None
     try:
-        with initialize_config_dir(str(ROOT / group), version_base=None):
+        with initialize_config_dir(str(ROOT / "recipe"), version_base=None):
             tree = OmegaConf.to_container(compose(name))
     finally:
         GlobalHydra.instance().hydra = callers
@@ -136,7 +134,3 @@ def swept(value: Any) -> list[Any]:
     if not override.is_discrete_sweep():
         raise UserError(f"{value} is not a list of values. Write a,b,c or range(3).")
     return [text.strip("'\"") for text in override.sweep_string_iterator()]
-
-
-def combinations(axes: Mapping[str, list[Any]]) -> list[Settings]:
-    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]

@@ -1,36 +1,72 @@
-"""From a recipe and the user's settings to one checked `Config`."""
+"""From a recipe and the user's settings to one typed `Config`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, Self
+
+from typing_extensions import TypeVar
 
 from imgflow import flow
-from imgflow.config.choices import BUILT_IN, CHOICES, Choice, find_class
-from imgflow.config.recipes import DEFAULT_RECIPE, Settings, base_and_settings, flatten, names_in, shipped, shown
-from imgflow.config.schema import AdamW, Ema, General, Train
-from imgflow.config.tasks import SECTIONS
+from imgflow.config.choices import CHOICES, MENUS, Choice, Menu
+from imgflow.config.layers import Layers, choice_options, choose, merged, with_preset
+from imgflow.config.recipes import Settings, base_and_settings, flatten, shipped, shown
+from imgflow.config.schema import AdamW, Ema, Eval, General, Sampling, Train
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError, suggest
-from imgflow.images.settings import unet_for
 from imgflow.runtime.files import fingerprint
 
 # Length, time limit, logging and memory: they name no run folder, and may change when a run resumes.
 FREE_KEYS = frozenset(
     {"run_dir", *(f"train.{name}" for name in options_of(Train) if name not in ("batch_size", "precision"))}
 )
-PATH_KEYS = ("data.source", "init_from", "eval.weights", "model.pretrained", "eval.judge", "eval.bertscore_model")
-KNOWN_SOURCES = ("digits", "cifar10", "celeba", "circle", "moons", "s_curve", "swiss_roll")
-PLAIN_SECTIONS = ("data", "ema", "train", "sample", "eval")
+
+
+class Data(Protocol):
+    @property
+    def source(self) -> str: ...
+
+
+D = TypeVar("D", bound=Data, default=Data, covariant=True)
+E = TypeVar("E", bound=Eval, default=Eval, covariant=True)
 
 
 @dataclass(frozen=True)
-class Config:
+class Schema:
+    """The settings of one task."""
+
+    data: type
+    sample: type[Sampling]
+    eval: type[Eval]
+    models: Menu
+    conditions: Menu
+    objections: Callable[["Config[Any, Any]"], Iterable[str]]  # to settings that cannot work together
+    paths: Collection[str] = ()  # keys, beside `data.source` and `init_from`, that may name a file
+    sources: Collection[str] = ()  # the built-in values of `data.source`
+
+    @property
+    def sections(self) -> dict[str, type]:
+        return {"data": self.data, "ema": Ema, "train": Train, "sample": self.sample, "eval": self.eval}
+
+    @property
+    def menus(self) -> dict[str, Menu]:
+        return {"model": self.models, "condition": self.conditions, **MENUS}
+
+    @property
+    def path_keys(self) -> set[str]:
+        return {"data.source", "init_from", *self.paths}
+
+
+@dataclass(frozen=True)
+class Config(Generic[D, E]):
+    schema: Schema
     recipe: str
+    given: tuple[str, ...]  # the keys that the user set
     general: General
-    data: Any
+    data: D
     model: Choice[Any]
+    condition: Choice[Any]
     objective: Choice[flow.Objective]
     coupling: Choice[flow.Coupling]
     times: Choice[flow.timing.Times]
@@ -38,18 +74,18 @@ class Config:
     optimizer: Choice[AdamW]
     ema: Ema
     train: Train
-    sample: Any
-    eval: Any
-    given: tuple[str, ...] = ()  # the keys that the user set
+    sample: Sampling
+    eval: E
 
     @property
     def settings(self) -> Settings:
         """Every key and its value."""
-        flat = asdict(self.general)
-        for section in CHOICES:
-            choice = getattr(self, section)
-            flat |= flatten({section: {"name": choice.name, **choice.options}})
-        return flat | flatten({name: asdict(getattr(self, name)) for name in PLAIN_SECTIONS})
+        choices = {name: {"name": getattr(self, name).name, **getattr(self, name).options} for name in CHOICES}
+        return flatten(asdict(self.general) | choices | {n: asdict(getattr(self, n)) for n in self.schema.sections})
+
+    @property
+    def parametrization(self) -> type[flow.Parametrization]:
+        return flow.PARAMETRIZATIONS[self.general.parametrization]
 
     @property
     def source_hashes(self) -> dict[str, str]:
@@ -59,79 +95,53 @@ class Config:
     @property
     def identity(self) -> str:
         """A hash of the user's own settings and code."""
-        settings = self.settings
-        own = {key: settings[key] for key in self.given if key not in FREE_KEYS}
+        own = {key: value for key, value in self.settings.items() if key in self.given and key not in FREE_KEYS}
         return fingerprint(self.recipe, own, self.source_hashes)[:8]
 
     @property
     def run_dir(self) -> Path:
         return Path(self.general.run_dir or f"runs/{self.recipe}-{self.identity}").expanduser()
 
-    def with_steps(self, steps: int) -> "Config":
+    def with_steps(self, steps: int) -> Self:
         return replace(self, train=replace(self.train, steps=steps))
 
 
-def resolve(recipe: str | None, settings: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Config:
-    """The recipe, then what is inherited from a model to fine-tune, then the user's file and settings."""
-    given = flatten(settings)
-    base, from_file = base_and_settings(str(given.pop("recipe", None) or recipe or DEFAULT_RECIPE))
-    given = {key: _absolute(key, value) for key, value in (from_file | given).items()}
-    merged = _merge([shipped("recipe", base), given]) | dict(inherited or {}) | given
-    config = build(base, merged, tuple(sorted(given)))
-    if config.model.name == "unet_auto":
-        return build(base, unet_for(config.data.size) | merged, config.given)
-    return config
+def compose(recipe: str, given: Settings, inherited: Settings, schema_of: Callable[[str], Schema]) -> Config:
+    base, from_file = base_and_settings(recipe)
+    given = from_file | given
+    schema = schema_of(given.get("task", shipped(base)["task"]))
+    given |= {key: _absolute(given[key], schema) for key in given.keys() & schema.path_keys}
+    unscoped = {f"{key.partition('.')[0]}.{key.rpartition('.')[2]}" if "." in key else key for key in given}
+    return build(schema, base, [shipped(base), inherited, given], tuple(sorted(unscoped)))
 
 
-def build(recipe: str, flat: Mapping[str, Any], given: tuple[str, ...]) -> Config:
-    """Type and check all the settings."""
-    grouped: dict[str, Settings] = {name: {} for name in ("", *CHOICES, *PLAIN_SECTIONS)}
-    for key, value in flat.items():
-        section, _, name = key.rpartition(".")
-        if section not in grouped or (not section and name not in options_of(General)):
-            raise UserError(f"There is no key {key}. {_suggest_key(key, flat)}")
-        grouped[section][name] = value
-    general = General(**convert_all(options_of(General), grouped[""]))
-    kinds = {"ema": Ema, "train": Train, **vars(SECTIONS[general.task])}
-    parts: dict[str, Any] = {name: _choose(name, general.task, grouped[name], given) for name in CHOICES}
-    for name in PLAIN_SECTIONS:
-        parts[name] = _construct(name, kinds[name], convert_all(options_of(kinds[name]), grouped[name], f"{name}."))
-    return Config(recipe=recipe, general=general, given=given, **parts)
+def build(schema: Schema, recipe: str, layers: Layers, given: tuple[str, ...]) -> Config:
+    """Merges the layers, and types and checks every setting."""
+    for key in merged(layers):
+        section, dot, _ = key.partition(".")
+        if section not in ((*CHOICES, *schema.sections) if dot else options_of(General)):
+            raise UserError(f"There is no key {key}. {_suggest_key(key, schema)}")
+    objective = _choice("objective", schema, layers)
+    layers = with_preset(layers, "objective.name", objective.build().preset)
+    parametrization = flow.PARAMETRIZATIONS[_section("", General, layers).parametrization]
+    layers = with_preset(layers, "parametrization", parametrization.preset)
+    parts = {name: _section(f"{name}.", kind, layers) for name, kind in schema.sections.items()}
+    parts |= {name: _choice(name, schema, layers, parts["data"], objective.build()) for name in CHOICES}
+    return Config(schema, recipe, given, _section("", General, layers), **parts)
 
 
-def built_in(section: str, task: str) -> dict[str, type]:
-    if section == "model":
-        return dict.fromkeys(names_in(f"model/{task}"), SECTIONS[task].model)
-    return BUILT_IN[section]
+def _section(prefix: str, kind: type, layers: Layers) -> Any:
+    flat = merged(layers)
+    values = {k.removeprefix(prefix): v for k, v in flat.items() if (k.startswith(prefix) if prefix else "." not in k)}
+    return _construct(prefix.rstrip("."), kind, convert_all(options_of(kind), values, prefix))
 
 
-def _merge(layers: list[Mapping[str, Any]]) -> Settings:
-    """A choice's preset lies just beneath the first layer that makes that choice."""
-    final = {key: value for layer in layers for key, value in layer.items()}
-    models = f"model/{final.get('task', 'images')}"
-    groups = {"model.name": models, "objective.name": "objective", "parametrization": "parametrization"}
-    flat: Settings = {}
-    for layer in layers:
-        for key, group in list(groups.items()):
-            if key in layer and layer[key] == final[key] and layer[key] in names_in(group):
-                flat |= shipped(groups.pop(key), layer[key])
-        if layer.get("train.minutes"):
-            flat.pop("train.steps", None)
-        flat |= layer
-    return flat
-
-
-def _choose(section: str, task: str, values: Settings, given: tuple[str, ...]) -> Choice[Any]:
-    known = built_in(section, task)
-    name = str(values.pop("name", next(iter(known))))
-    kind = find_class(section, name, known)
-    options = options_of(kind, skip=["shape"] if section == "model" else [])
-    for key in values.keys() - options.keys():
-        if f"{section}.{key}" in given:
-            hint = suggest(key, options) if options else "It has no options."
-            raise UserError(f"There is no key {section}.{key} for {section}={name}. {hint}")
-        del values[key]  # the recipe's, for a choice that the user replaced
-    choice: Choice[Any] = Choice(name, kind, convert_all(options, values, f"{section}."))
+def _choice(section: str, schema: Schema, layers: Layers, *circumstances: object) -> Choice[Any]:
+    """A class may fit its defaults to the data and the objective."""
+    name, kind, values = choose(section, schema.menus[section], layers)
+    if circumstances and hasattr(fitting := getattr(kind, "func", kind), "defaults_for"):
+        values = fitting.defaults_for(*circumstances) | values
+    choice: Choice[Any] = Choice(name, kind, convert_all(choice_options(kind), values, f"{section}."))
     if not (choice.own and section == "model"):
         _construct(f"{section}={name}", kind, choice.options)
     return choice
@@ -144,15 +154,10 @@ def _construct(label: str, kind: type, options: Settings) -> Any:
         raise UserError(f"{label}: {error}.") from error
 
 
-def _suggest_key(key: str, flat: Mapping[str, Any]) -> str:
-    if key in PLAIN_SECTIONS:
+def _suggest_key(key: str, schema: Schema) -> str:
+    if key in schema.sections:
         return f"It is a section: set {key}.<name>, which `imgflow train --help` lists."
-    kinds = {
-        "ema": Ema,
-        "train": Train,
-        "optimizer": AdamW,
-        **vars(SECTIONS.get(flat.get("task", ""), SECTIONS["images"])),
-    }
+    kinds = schema.sections | {"optimizer": AdamW, "model": next(iter(schema.models.entries.values()))}
     keys = [f"{section}.{name}" for section, kind in kinds.items() for name in options_of(kind)]
     if homes := [known for known in keys if known.endswith(f".{key}")]:
         return f"Did you mean {' or '.join(homes)}?"
@@ -160,9 +165,9 @@ def _suggest_key(key: str, flat: Mapping[str, Any]) -> str:
     return hint if hint.startswith("Did") else "`imgflow train --help` lists them."
 
 
-def _absolute(key: str, value: Any) -> Any:
+def _absolute(value: Any, schema: Schema) -> Any:
     """A run finds its data from any directory. A bare name is left alone unless it names a file here."""
-    if key not in PATH_KEYS or not isinstance(value, str | os.PathLike) or not value or value in KNOWN_SOURCES:
+    if not isinstance(value, str | os.PathLike) or not value or value in schema.sources:
         return value
     path = Path(value).expanduser()
     return str(path.resolve()) if path.exists() else str(value)

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from imgflow.config.values import Help
 
-TaskName = Literal["images", "points", "text"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 SolverName = Literal["euler", "heun", "multistep", "dopri5", "fitted"]
 GridName = Literal["uniform", "karras", "log_sigma", "dyadic"]
@@ -13,7 +12,7 @@ GridName = Literal["uniform", "karras", "log_sigma", "dyadic"]
 
 @dataclass(frozen=True)
 class General:
-    task: Annotated[TaskName, Help("set by the recipe")] = "images"
+    task: Annotated[str, Help("set by the recipe")]
     run_dir: Annotated[str | None, Help("default: runs/<recipe>-<hash of your settings>")] = None
     seed: Annotated[int, Help("of the weights and of every draw", least=0, most=2**32 - 1)] = 0
     init_from: Annotated[str | None, Help("a run, model folder or Hugging Face id to fine-tune")] = None

@@ -1,18 +1,21 @@
 """Typed options: what a class accepts, and how a user's value becomes one."""
 
 import inspect
-import math
 import os
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass
+from functools import cache, partial
+from types import NoneType
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from imgflow.errors import UserError, suggest
 
+PLAIN = {bool: "true or false", int: "a whole number", float: "a number", str: "a name or a path"}
 REQUIRED = inspect.Parameter.empty
 
 
@@ -33,22 +36,28 @@ class Option:
     help: Help
 
     def convert(self, key: str, value: Any) -> Any:
-        try:
-            converted = _convert(value, self.type)
-        except (TypeError, ValueError, HydraException):
-            choices = self.choices
-            hint = suggest(str(value), choices) if choices else f"It must be {_describe(self.type)}."
-            raise UserError(f"{key}={value} is not valid. {hint}") from None
-        for number in converted if isinstance(converted, tuple) else [converted]:
-            if isinstance(number, int | float):
-                self._check_bounds(key, number)
-        return converted
+        for reading in _readings(value):
+            with suppress(ValidationError):
+                converted = _validator(self.type).validate_python(reading)
+                # pydantic would take true for 1, and 1 for true.
+                if isinstance(converted, bool) == isinstance(reading, bool) and converted != "":
+                    for number in converted if isinstance(converted, tuple) else [converted]:
+                        if isinstance(number, int | float):
+                            self._check_bounds(key, number)
+                    return converted
+        raise UserError(f"{key}={value} is not valid. {self._hint(value)}")
 
     @property
     def choices(self) -> list[str]:
-        kind = _without_none(self.type)
-        kind = get_args(kind)[0] if get_origin(kind) is tuple else kind
-        return list(get_args(kind)) if get_origin(kind) is Literal else []
+        return [leaf for leaf in _leaves(self.type) if isinstance(leaf, str)]
+
+    def _hint(self, value: Any) -> str:
+        if self.choices == _leaves(self.type):
+            return suggest(str(value), self.choices)
+        kinds = " or ".join(dict.fromkeys(PLAIN.get(leaf, str(leaf)) for leaf in _leaves(self.type)))
+        return (
+            f"It must be a list such as [a,b], each {kinds}." if "tuple" in str(self.type) else f"It must be {kinds}."
+        )
 
     def _check_bounds(self, key: str, number: float) -> None:
         least, most, above = self.help.least, self.help.most, self.help.above
@@ -62,7 +71,9 @@ class Option:
 
 def options_of(kind: Callable[..., Any], skip: Collection[str] = ()) -> dict[str, Option]:
     """The options of a class or function, from its signature."""
-    holder = kind.__init__ if inspect.isclass(kind) and not hasattr(kind, "__dataclass_fields__") else kind
+    holder: Any = kind.func if isinstance(kind, partial) else kind
+    if inspect.isclass(holder) and not is_dataclass(holder):
+        holder = holder.__init__
     hints, options = get_type_hints(holder, include_extras=True), {}
     for name, parameter in inspect.signature(kind).parameters.items():
         if name in skip or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -88,48 +99,29 @@ def convert_all(
     return {n: o.convert(prefix + n, values[n]) if n in values else o.default for n, o in options.items()}
 
 
-def _without_none(kind: Any) -> Any:
-    """Also without the words that may stand for a value."""
-    if get_origin(kind) in (Union, UnionType):
-        kinds = [part for part in get_args(kind) if part is not NoneType]
-        kinds = [part for part in kinds if get_origin(part) is not Literal] or kinds
-        return kinds[0] if len(kinds) == 1 else Any
-    return kind
+def _leaves(hint: Any) -> list[Any]:
+    """The plain types and the literal words of which a hint is made."""
+    if parts := get_args(hint):
+        return [leaf for part in parts for leaf in _leaves(part)]
+    return [] if hint in (NoneType, ...) else [hint]
 
 
-def _convert(value: Any, hint: Any) -> Any:
-    kind = _without_none(hint)
-    if NoneType in get_args(hint) and (value is None or value == "null"):
-        return None
-    if any(get_origin(part) is Literal and value in get_args(part) for part in get_args(hint)) and kind is int:
-        return value
-    if get_origin(kind) is Literal:
-        word = str(value).lower() if isinstance(value, bool) else value
-        return get_args(kind)[get_args(kind).index(word)]
-    if kind is str:
-        # Text is never parsed, so that a path may hold any character, and a folder may be called 1e3.
-        if not isinstance(value, str | int | os.PathLike) or isinstance(value, bool) or value == "":
-            raise TypeError
-        return str(value)
-    if get_origin(kind) in (tuple, list):
-        if isinstance(value, str):
-            value = [item.strip() for item in value.strip("[]").split(",") if item.strip()]
-        items = value if isinstance(value, list | tuple) else [value]
-        return get_origin(kind)(_convert(item, get_args(kind)[0]) for item in items)
+@cache
+def _validator(hint: Any) -> TypeAdapter[Any]:
+    """Settings are stored as YAML, so a value for any other class of the user's stays as it was written."""
+    plain = all(leaf in PLAIN or isinstance(leaf, str | int) for leaf in _leaves(hint))
+    return TypeAdapter(hint if plain else Any, config=ConfigDict(allow_inf_nan=False))
+
+
+def _readings(value: Any) -> Iterator[Any]:
+    """What a value may stand for. An option takes the first that fits its type, so a folder may be called 1e3."""
     if isinstance(value, str):
-        value = OverridesParser.create().parse_rule(value, "element")
-        value = getattr(value, "text", value)
-    if kind not in (bool, int, float):
-        return value
-    if isinstance(value, bool) != (kind is bool) or not math.isfinite(value) or kind(value) != value:
-        raise ValueError
-    return kind(value)
-
-
-def _describe(hint: Any) -> str:
-    kind = _without_none(hint)
-    if get_origin(kind) in (tuple, list):
-        return f"a list such as [a,b], each {_describe(get_args(kind)[0])}"
-    names = {bool: "true or false", int: "a whole number", float: "a number", str: "a name or a path"}
-    words = [word for part in get_args(hint) if get_origin(part) is Literal for word in get_args(part)]
-    return " or ".join([names.get(kind, "a number, a word or a list"), *words])
+        with suppress(HydraException):
+            parsed = OverridesParser.create().parse_override(f"key={value}")
+            if not parsed.is_sweep_override() and not isinstance(parsed.value(), str):
+                yield parsed.value()
+        yield from (value, [item.strip() for item in value.strip("[]").split(",") if item.strip()])
+    else:
+        yield from (value, [value])
+        if isinstance(value, int | os.PathLike):
+            yield str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,6 +1,7 @@
 """The equations: tensors in, tensors out. `t = 1` is noise, `t = 0` is data, and a step is `x <- x - d v`."""
 
 from imgflow.flow.couplings import Coupling, ExactOT, Independent, Sinkhorn
+from imgflow.flow.ddpm import Ddpm
 from imgflow.flow.meanflow import MeanFlow
 from imgflow.flow.model import Model, Velocity
 from imgflow.flow.objective import Flow, Objective
@@ -10,6 +11,8 @@ from imgflow.flow.shortcut import Shortcut
 from imgflow.flow.solvers import dopri5, euler, heun, multistep
 from imgflow.flow.timing import Constant, Curriculum, Geometric, LogitNormal, Timing, Uniform
 from imgflow.flow.unrolled import Consistency, Unrolled
+
+PARAMETRIZATIONS: dict[str, type[Parametrization]] = {k.__name__.lower(): k for k in (Field, X0, Direct, Edm, Ddpm)}
 
 __all__ = [
     "X0",

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -30,6 +31,8 @@ class MeanFlow(Objective):
     A step runs from `t` to a logit-normal `r`, and a share `instant` of the rows has `d = 0`.
     """
 
+    uses_schedule, differentiates_in_time = False, True
+
     end_mean: float = -4.0
     end_sigma: float = 1.6
     instant: float = 0.25
@@ -44,8 +47,8 @@ class MeanFlow(Objective):
         return 0.0
 
     @property
-    def differentiates_network(self) -> bool:
-        return True
+    def preset(self) -> dict[str, Any]:
+        return super().preset | {"times.name": "logit_normal", "times.mean": -0.6, "times.sigma": 1.6}
 
     def draw(self, shape: Sequence[int], timing: Timing, generator: Generator) -> Draw:
         n = shape[0]

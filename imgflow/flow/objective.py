@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Generator, Tensor
@@ -14,7 +14,15 @@ from imgflow.flow.timing import Timing
 
 
 class Objective:
-    """First `draw` all that is random, for the global batch. Then `loss` is a pure function of any rows of it."""
+    """First `draw` all that is random, for the global batch. Then `loss` is a pure function of any rows of it.
+
+    The attributes and properties are its traits, by which settings are checked and the sampler is chosen.
+    """
+
+    uses_schedule: ClassVar[bool] = True  # whether the loss depends on the steps that `schedule` draws
+    uses_model_errors: ClassVar[bool] = True  # whether it measures by `Model`'s errors, which may be cross-entropies
+    differentiates_in_time: ClassVar[bool] = False
+    min_batch: ClassVar[int] = 1
 
     @property
     def min_step(self) -> float | None:
@@ -22,9 +30,26 @@ class Objective:
         return None
 
     @property
+    def needs_step(self) -> bool:
+        return self.min_step is not None
+
+    @property
+    def calls_in_a_row(self) -> int:
+        return 1
+
+    @property
+    def needs_gaussian_noise(self) -> bool:
+        return False
+
+    @property
     def differentiates_network(self) -> bool:
         """Whether `loss` takes derivatives itself, which rules out compilation and gradient checkpointing."""
-        return False
+        return self.differentiates_in_time or self.needs_gaussian_noise
+
+    @property
+    def preset(self) -> dict[str, Any]:
+        """The settings that choosing it brings. Only Euler's solver tells a model its step."""
+        return {"sample.solver": "euler", "sample.steps": 1, "sample.grid": "uniform"} if self.needs_step else {}
 
     def draw(self, shape: Sequence[int], timing: Timing, generator: Generator) -> Draw:
         """Times and steps for data of this shape."""
@@ -34,6 +59,10 @@ class Objective:
     def loss(self, model: Model, batch: Batch, teacher: Model) -> Tensor:
         """One loss a sample, of shape (B,). `teacher` is the model with the averaged weights."""
         raise NotImplementedError
+
+    def terms(self, model: Model, batch: Batch, teacher: Model) -> dict[str, Tensor]:
+        """What the trainer sums and logs. Override it in place of `loss` to log the parts of a loss by name."""
+        return {"objective": self.loss(model, batch, teacher)}
 
 
 @dataclass(frozen=True)
@@ -54,7 +83,7 @@ class Regularised(Objective):
             raise ValueError("variance_estimate has no effect while variance is 0")
 
     @property
-    def differentiates_network(self) -> bool:
+    def needs_gaussian_noise(self) -> bool:
         return self.variance_estimate == "hutchinson"
 
     def with_probe(self, draw: Draw, shape: Sequence[int], generator: Generator) -> Draw:
@@ -75,6 +104,8 @@ class Regularised(Objective):
 @dataclass(frozen=True)
 class Flow(Regularised):
     """Flow matching: `|v_1 - v|^2`."""
+
+    uses_schedule = False
 
     def draw(self, shape: Sequence[int], timing: Timing, generator: Generator) -> Draw:
         return self.with_probe(super().draw(shape, timing, generator), shape, generator)

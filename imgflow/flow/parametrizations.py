@@ -1,5 +1,7 @@
 """What the network is fed, and how its output `f` becomes a velocity."""
 
+from typing import Any, ClassVar
+
 from torch import Tensor, nn
 
 from imgflow.flow.path import per_sample
@@ -13,6 +15,9 @@ class Parametrization(nn.Module):
 
     # Where `f` is nearly cancelled by `x`, half precision leaves only its rounding error.
     needs_fp32 = False
+    has_field = True  # whether it is defined at `d = 0`, where every solver but Euler's asks
+    needs_step = False
+    preset: ClassVar[dict[str, Any]] = {}  # the settings that choosing it brings
 
     def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         return x, t
@@ -38,7 +43,8 @@ class X0(Parametrization):
 class Direct(Parametrization):
     """`f` is the next state: `v = (x - f) / d`, for `d > 0` only."""
 
-    needs_fp32 = True
+    needs_fp32, has_field, needs_step = True, False, True
+    preset: ClassVar = {"sample.solver": "euler", "sample.steps": 100, "sample.grid": "uniform"}
 
     def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
         return (x - f) / per_sample(d, x)
@@ -52,6 +58,8 @@ def state_variance(t: Tensor) -> Tensor:
 class Edm(Parametrization):
     """`f` corrects the field of Gaussian data: `v = (t - (1-t) s^2) x / D - s f / sqrt(D)`."""
 
+    preset: ClassVar = {"weighting": "edm"}
+
     def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         return x * per_sample(state_variance(t).rsqrt(), x), t
 
@@ -59,6 +67,3 @@ class Edm(Parametrization):
         t = per_sample(t, x)
         variance = state_variance(t)
         return (t - (1 - t) * DATA_STD**2) / variance * x - DATA_STD * variance.rsqrt() * f
-
-
-PARAMETRIZATIONS: dict[str, type[Parametrization]] = {"field": Field, "x0": X0, "direct": Direct, "edm": Edm}

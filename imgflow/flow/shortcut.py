@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Generator, Tensor
@@ -20,6 +20,8 @@ class Shortcut(Objective):
     The `levels` step sizes are 1, 1/2, 1/4 and so on; the smallest is taught by `d = 0`. `continuous` is Algorithm 1
     of the text paper instead: any step that fits, and both losses on every row.
     """
+
+    uses_schedule, min_batch = False, 2
 
     share: float = 0.125
     levels: int = 7
@@ -41,6 +43,10 @@ class Shortcut(Objective):
     @property
     def min_step(self) -> float:
         return 0.0 if self.continuous else 0.5 ** (self.levels - 1)
+
+    @property
+    def preset(self) -> dict[str, Any]:
+        return super().preset | {"sample.grid": "dyadic"}
 
     def draw(self, shape: Sequence[int], timing: Timing, generator: Generator) -> Draw:
         t = timing.times(shape[0], generator)

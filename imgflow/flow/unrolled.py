@@ -39,6 +39,8 @@ def velocity_to_data(call: Call, batch: Batch) -> Tensor:
 class Windowed(Regularised):
     """A window starts at `t` in `[window * d, 1]`. The straightening add-on is `straighten * sum |f_i - f_(i-1)|^2`."""
 
+    uses_model_errors = False
+
     window: int = 2
     detach: bool = False
     straighten: float = 0.0
@@ -52,6 +54,10 @@ class Windowed(Regularised):
             raise ValueError("straighten compares successive steps, so it needs a window of 2 or more")
         if self.straighten_detach and not self.straighten:
             raise ValueError("straighten_detach has no effect while straighten is 0")
+
+    @property
+    def calls_in_a_row(self) -> int:
+        return self.window
 
     def draw(self, shape: Sequence[int], timing: Timing, generator: Generator) -> Draw:
         share = timing.times(shape[0], generator)

@@ -12,23 +12,26 @@ from imgflow.errors import UserError
 from imgflow.images.data.dataset import ImageSet, load_images, native_size
 from imgflow.images.data.holdout import all_rows, split_rows
 from imgflow.images.data.settings import Crop, ImageData
-from imgflow.images.metrics.features import extractor, stored_batches
+from imgflow.images.metrics.features import DISTANCES, extractor, stored_batches
 from imgflow.images.metrics.reference import Statistics, holds_statistics, save_statistics
-from imgflow.images.metrics.scoring import NEEDS_FEATURES, SHOWN, Metric, Real, Scorer
-from imgflow.images.model import finite_pixels, to_uint8
+from imgflow.images.metrics.scoring import NEEDS_FEATURES, SHOWN, Measured, Metric, Real, Scorer
+from imgflow.images.model import ImageModel
+from imgflow.images.networks.pretrained import open_ddpm
 from imgflow.images.output import write_array, write_grid, write_numbered
 from imgflow.images.settings import Features
 from imgflow.images.task import ImageTask
 from imgflow.runtime.console import Progress
 from imgflow.runtime.files import require_vacant
 from imgflow.runtime.seeds import seeded
-from imgflow.training.commands import Context, Count, Seed
+from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec
 from imgflow.training.task import Request, Scores
 
 WRITERS = {".png": write_grid, ".npz": write_array}
 
 
-def sample(context: Context, out: Path, n: Count = 64, seed: Seed = 0, label: str | None = None) -> None:
+def sample(
+    context: ModelContext[ImageModel], out: Path, n: Count = 64, seed: Seed = 0, label: str = "", input: str = ""
+) -> None:
     model, ranks, suffix = context.model, context.ranks, out.suffix.lower()
     to_folder = suffix not in WRITERS
     if to_folder:
@@ -37,12 +40,12 @@ def sample(context: Context, out: Path, n: Count = 64, seed: Seed = 0, label: st
         ranks.on_main(lambda: require_vacant(out))
     rows, kept = ranks.share(n), []
     with Progress("sampling", len(rows), "picture") as progress:
-        for x in model.generate(rows, context.sampling, seed, label):
+        for x in model.generate(rows, context.sampling, seed, None, label or None, input or None):
             if to_folder:
                 out.mkdir(parents=True, exist_ok=True)
-                write_numbered(finite_pixels(x), rows.start + progress.done, out)
+                write_numbered(model.pictures(x), rows.start + progress.done, out)
             else:
-                kept.append(finite_pixels(x))
+                kept.append(model.pictures(x))
             progress.advance(len(x))
     shares = ranks.gather(kept)
     if not to_folder:
@@ -72,16 +75,16 @@ class Scoring:
         implied = (NEEDS_FEATURES[metric] for metric in self.metrics if metric in NEEDS_FEATURES)
         return self.features or next(implied, "pixels" if self.metrics == ("copied",) else default)
 
-    def write_files(self, scorer: Scorer) -> None:
+    def write_files(self, scorer: Scorer, measured: Measured) -> None:
         if self.nearest:
-            scorer.draw_nearest(Path(self.nearest).expanduser())
+            measured.draw_nearest(Path(self.nearest).expanduser())
         if self.save_reference:
             save_statistics(scorer.reference, scorer.extractor, Path(self.save_reference).expanduser())
 
 
-def evaluate(context: Context, how: Scoring, reference: str | None = None, seed: Seed = 0) -> Scores:
+def evaluate(context: ModelContext[ImageModel], how: Scoring, reference: str | None = None, seed: Seed = 0) -> Scores:
     model, run, ranks = context.model, context.run, context.ranks
-    trained, shape = model.card.training, model.card.data["shape"]
+    trained, shape = model.card.training, tuple(model.card.data["shape"])
     features = how.features_or(trained.get("eval.features", "inception"))
     weights = how.weights or (run.get("eval.weights") if run.get("eval.features") == features else None)
     network = extractor(features, weights, shape[1], ranks.device)
@@ -94,9 +97,9 @@ def evaluate(context: Context, how: Scoring, reference: str | None = None, seed:
         real = Real(images, rows, trained.get("data.augment", "none"))
     n = how.n or trained.get("eval.n", 10_000) * max(1, trained.get("eval.final_multiple", 5))
     scorer = Scorer(network, real, n, ranks, how.metrics)
-    scores = scorer.score_model(model, context.sampling, seed)
-    ranks.on_main(lambda: how.write_files(scorer))
-    return scores
+    measured = scorer.score_model(model, context.sampling, seed)
+    ranks.on_main(lambda: how.write_files(scorer, measured))
+    return measured.scores
 
 
 def evaluate_samples(
@@ -121,9 +124,9 @@ def evaluate_samples(
             made, images = (load_images(replace(data, channels=3)) for data in (made_as, real_as))
         real = Real(images, all_rows(images))
     scorer = Scorer(network, real, len(made.train), ranks, how.metrics)
-    scores = scorer.score(stored_batches(made.train, np.array(ranks.share(scorer.n))))
-    ranks.on_main(lambda: how.write_files(scorer))
-    return scores | {"nfe": None}
+    measured = scorer.score(stored_batches(made.train, np.array(ranks.share(scorer.n))))
+    ranks.on_main(lambda: how.write_files(scorer, measured))
+    return measured.scores | {"nfe": None}
 
 
 def audit(task: ImageTask, out: Path) -> list[str]:
@@ -131,7 +134,7 @@ def audit(task: ImageTask, out: Path) -> list[str]:
     found, labels = task.images.audit, task.images.labels[: task.images.audit.train]
     count = min(SHOWN, len(task.rows.train))
     request = Request(0, count, slice(None), 0, seeded(0, "preview", device=task.ranks.device), held_out=False)
-    grid = write_grid(to_uint8(task.examples(request).data).cpu(), out.with_suffix(".png"))
+    grid = write_grid(task.model.codec.decode(task.examples(request).data).cpu(), out.with_suffix(".png"))
     classes = dict(zip(found.classes, np.bincount(labels[labels >= 0], minlength=len(found.classes)), strict=True))
     return [
         f"sizes       {_some([f'{size} ({count:,})' for size, count in found.sizes.items()])}",
@@ -145,16 +148,19 @@ def audit(task: ImageTask, out: Path) -> list[str]:
 
 
 def _some(items: list[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most) or "none"
+    return (
+        ", ".join(items[:most]) + f" and {len(items) - most:,} more"
+        if len(items) > most
+        else ", ".join(items) or "none"
+    )
 
 
-def _reference(context: Context, named: str | None, crop: Crop | None) -> ImageSet:
+def _reference(context: ModelContext[ImageModel], named: str | None, crop: Crop | None) -> ImageSet:
     """The named pictures, or else those that the model trained on, preprocessed as for training."""
     card = context.model.card
     data, (channels, size, _) = card.data, card.data["shape"]
     if named:
-        levels = tuple(data["levels"]) if data.get("levels") else None
-        return load_images(ImageData(named, size, channels, crop or data.get("crop", "center")), levels)
+        return load_images(ImageData(named, size, channels, crop or data.get("crop", "center")), data.get("levels"))
     if not (source := context.run.get("data.source") or data.get("source")):
         raise UserError("This model does not say where its data is. Name the real pictures with reference=.")
     as_trained = ImageData(source, size, card.training["data.channels"], data["crop"], data["limit"], skip_bad=True)
@@ -162,3 +168,16 @@ def _reference(context: Context, named: str | None, crop: Crop | None) -> ImageS
     if images.audit.content != data["content"] and not crop:
         raise UserError(f"{source} has changed since the model was trained. To use it, name it with reference=.")
     return images
+
+
+SPEC = TaskSpec(
+    ImageModel,
+    ImageTask,
+    sample,
+    evaluate,
+    evaluate_samples,
+    owns_samples=lambda samples, reference: True,
+    audit=audit,
+    curves=(*DISTANCES.values(), "kid", "copied"),
+    open_pipeline=open_ddpm,
+)

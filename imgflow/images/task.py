@@ -1,7 +1,6 @@
 """Images, as the trainer sees them."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -9,36 +8,42 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from imgflow.config.resolve import KNOWN_SOURCES, Config
+from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
+from imgflow.flow.path import per_sample
 from imgflow.images.data.augment import distort, mirror
 from imgflow.images.data.dataset import ImageSet, load_images
 from imgflow.images.data.holdout import split_rows
+from imgflow.images.data.settings import ImageData
 from imgflow.images.metrics.features import DISTANCES, Extractor, extractor
 from imgflow.images.metrics.scoring import Real, Scorer
-from imgflow.images.model import ImageModel, from_uint8
-from imgflow.images.networks.unet import ImageNetwork, unet_config
+from imgflow.images.model import ImageInfo, ImageModel
+from imgflow.images.networks.unet import UNet, unet_config
+from imgflow.images.output import write_grid
+from imgflow.images.settings import ImageEval
 from imgflow.models.card import Card
-from imgflow.models.trained import copy_weights
+from imgflow.models.conditions import Label
+from imgflow.models.weights import copy_weights
 from imgflow.runtime.files import fingerprint
 from imgflow.runtime.hardware import upload
 from imgflow.runtime.hub import is_hub_id
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import epoch_indices
-from imgflow.training.task import Examples, Request, Scores, Selection
+from imgflow.training.task import Examples, Request, Scored, Selection
 
 MAX_COPIED = 0.02
+MAX_CLASSES = 2**20
 GPU_SHARE = 0.2  # data that takes less of the free memory stays on the GPU
 
 
 class ImageTask:
     gaussian_noise = True
 
-    def __init__(self, config: Config, ranks: Ranks, origin: ImageModel | None = None) -> None:
+    def __init__(self, config: Config[ImageData, ImageEval], ranks: Ranks, origin: ImageModel | None = None) -> None:
         self.config, self.data, self.ranks = config, config.data, ranks
-        if not origin and not config.model.own:
-            _new_unet(config, channels=3)  # a size that doesn't fit is refused before the long decoding
+        if not origin and not config.model.own and isinstance(unet := config.model.build(), UNet):
+            unet_config(unet, self.data.size, channels=3)  # a size that doesn't fit is refused before the long decoding
         self.images = images = load_images(self.data)
         self.classes = _classes(images, self.data.source) if self.data.labels else []
         self.rows = split_rows(images, config.eval.select)
@@ -49,6 +54,9 @@ class ImageTask:
         selects = [images.digest(self.rows.held_out)] if self.rows.select else []
         self.fingerprint = fingerprint(images.audit.content, labels, *selects)
         self.model = self._new_model(origin)
+        self.conditions = dict(self.model.conditions)
+        if self.classes:
+            self.conditions["label"] = Label(self.classes, self.data.label_dropout, torch.from_numpy(images.labels))
         self._scorers: dict[int, Scorer] = {}
 
     @property
@@ -61,24 +69,24 @@ class ImageTask:
 
     def _new_model(self, origin: ImageModel | None) -> ImageModel:
         audit, source = self.images.audit, self.data.source
-        description = {
+        description: ImageInfo = {
             "shape": [audit.channels, audit.size, audit.size],
             "classes": self.classes,
-            "guidable": bool(self.classes and self.data.label_dropout),
-            "source": source if source in KNOWN_SOURCES or is_hub_id(source) else None,
+            "guidable": bool((self.classes and self.data.label_dropout) or self.config.condition.build().dropout),
+            "augmented": self.data.augment == "edm",
+            "source": source if source in ImageModel.schema.sources or is_hub_id(source) else None,
             "crop": self.data.crop,
             "limit": self.data.limit,
             "levels": audit.levels,
             "content": audit.content,
         }
-        card = Card.of(self.config, description, origin.card if origin else None)
-        if origin is None:
-            unet = None if self.config.model.own else _new_unet(self.config, audit.channels)
-            return ImageModel.create(card, unet, self.ranks.device)
-        network = origin.denoiser.network
-        stock = isinstance(network, ImageNetwork)
-        model = ImageModel.create(card, dict(network.unet.config) if stock else None, self.ranks.device)  # type: ignore[union-attr, arg-type]
-        copy_weights(network, model.denoiser.network, skip="extras.label." if origin.classes != self.classes else None)
+        network = origin.denoiser.network if origin else None
+        model = ImageModel(
+            Card.of(self.config, description, origin.card if origin else None), self.ranks.device, network
+        )
+        if origin and network:
+            changed = [name for name in model.conditions if origin.conditions.get(name) != model.conditions[name]]
+            copy_weights(network, model.denoiser.network, skip=tuple(f"extras.{name}." for name in changed))
         return model
 
     @cached_property
@@ -95,20 +103,20 @@ class ImageTask:
             pixels = upload(torch.from_numpy(np.asarray(self.images.pixels[rows.numpy()])), device)
         else:
             pixels = self._resident[upload(rows, device)]
-        x = from_uint8(rearrange(pixels, "n h w c -> n c h w"))
+        x = self.model.codec.encode(rearrange(pixels, "n h w c -> n c h w"))
         noise, x = request.normal(*x.shape[1:]), mirror(x, self.data.augment, request)
-        condition, classes = {}, None
-        if self.classes:
-            labels = torch.from_numpy(self.images.labels[rows.numpy()])
-            labels = upload(labels.where(labels >= 0, len(self.classes)), device)
-            condition["label"] = classes = labels.masked_fill(
-                request.chance(self.data.label_dropout), len(self.classes)
-            )
+        hides = {name: request.chance(condition.dropout) for name, condition in self.conditions.items()}
+        values, classes = {}, []
         if self.data.augment == "edm" and not request.held_out:
-            x, condition["augment"] = distort(x, self.data.augment_probability, request)
+            x, values["augment"] = distort(x, self.data.augment_probability, request)
             # Sampling asks for unchanged pictures, so their noise must stay Gaussian: they pair among themselves.
-            classes = condition["augment"].any(1).long() + (0 if classes is None else 2 * classes)
-        return Examples(x, noise, condition, classes)
+            classes.append(values["augment"].any(1).long())
+        for name, condition in self.conditions.items():
+            value = upload(condition.for_training(x, rows), device)
+            values[name] = torch.where(per_sample(hides[name], value), condition.hidden(value), value)
+            own = condition.pairing_classes(values[name])
+            classes.insert(0, torch.arange(len(x), device=device) if own is None else own)
+        return Examples(x, noise, values, reduce(lambda a, b: a * MAX_CLASSES + b, classes) if classes else None)
 
     @cached_property
     def _extractor(self) -> Extractor:
@@ -123,22 +131,17 @@ class ImageTask:
     def prepare_evaluation(self) -> None:
         self._scorer(self.config.eval.n)
 
-    def score(self, model: ImageModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scores:
-        return self._scorer(n).score_model(model, sampling, seed)
+    def score(self, model: ImageModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scored:
+        measured = self._scorer(n).score_model(model, sampling, seed)
 
-    def preview(self, stem: Path) -> Path:
-        scorer = self._scorer(self.config.eval.n)
-        scorer.draw_nearest(stem.with_name(f"nearest-{stem.name}.png"))
-        return scorer.draw_samples(stem.with_suffix(".png"))
+        def preview(stem: Path) -> Path:
+            measured.draw_nearest(stem.with_name(f"nearest-{stem.name}.png"))
+            return write_grid(measured.shown, stem.with_suffix(".png"))
 
-
-def _new_unet(config: Config, channels: int) -> dict[str, object]:
-    if config.model.name == "pretrained":
-        raise UserError("model=pretrained is the U-Net of a diffusers DDPM. Name one with init_from.")
-    return unet_config(config.model.build(), config.data.size, channels)
+        return Scored(measured.scores, preview)
 
 
-def _classes(images: ImageSet, source: str) -> Sequence[str]:
+def _classes(images: ImageSet, source: str) -> list[str]:
     if unlabelled := int((images.labels[: images.audit.train] < 0).sum()):
         raise UserError(
             f"data.labels=true needs a class for every picture, and {unlabelled:,} in {source} have none. Put each "

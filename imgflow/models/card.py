@@ -2,52 +2,58 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self
 
 import torch
+from typing_extensions import TypeVar
 
 from imgflow.config.choices import is_import_path
-from imgflow.config.resolve import FREE_KEYS, PATH_KEYS, Config
+from imgflow.config.recipes import nest
+from imgflow.config.resolve import FREE_KEYS, Config
 from imgflow.errors import UserError
-from imgflow.flow.ddpm import Ddpm
-from imgflow.flow.parametrizations import PARAMETRIZATIONS, Parametrization
+from imgflow.flow import PARAMETRIZATIONS, Parametrization
 from imgflow.runtime.files import read_json, whole_folder, write_json
 
-FORMAT = 1
+FORMAT = 2
 CARD = "imgflow.json"
+T = TypeVar("T")
+Info = TypeVar("Info", default=object, covariant=True)
 
 
-@dataclass
-class Card:
+@dataclass(frozen=True)
+class Card(Generic[Info]):
     task: str
     network: dict[str, Any]  # the `model` settings
     parametrization: str
     min_step: float | None
     sampling: dict[str, Any]
-    data: dict[str, Any]  # the task's own description of its data
-    training: dict[str, Any] = field(default_factory=dict)  # the settings, without local paths
+    data: Info  # the task's own description of its data
+    condition: dict[str, Any] = field(default_factory=lambda: {"name": "none"})
+    training: dict[str, Any] = field(default_factory=dict)  # the settings, without local paths. No network reads them
     step: int = 0
     ema_multiple: float = 1.0  # of `ema.half_life`, in these weights
     scores: dict[str, Any] = field(default_factory=dict)
-    ddpm: dict[str, Any] | None = None  # its `log_sigmas` and `prediction`
+    ddpm: dict[str, Any] | None = None  # the arguments of `Ddpm`
     fitted: dict[str, Any] | None = None  # a solver from `imgflow tune`
 
-    @classmethod
-    def of(cls, config: Config, data: dict[str, Any], origin: "Card | None") -> Self:
+    @staticmethod
+    def of(config: Config, data: T, origin: "Card | None") -> "Card[T]":
         """Of a model that is about to train, from scratch or from `origin`."""
         public = {
-            key: Path(value).name if key in PATH_KEYS and value and Path(value).is_absolute() else value
+            key: Path(value).name if key in config.schema.path_keys and value and Path(value).is_absolute() else value
             for key, value in config.settings.items()
             if key not in FREE_KEYS
         }
+        chosen = nest(public)
         public |= {key: Path(value).name for key, value in public.items() if key.endswith(".name")}
-        return cls(
+        return Card(
             task=config.general.task,
-            network={"name": config.model.name, **{name: public[f"model.{name}"] for name in config.model.options}},
+            network=chosen["model"],
             parametrization=config.general.parametrization,
             min_step=config.objective.build().min_step,
             sampling=asdict(config.sample),
             data=data,
+            condition=chosen["condition"],
             training={"recipe": config.recipe, **public},
             ddpm=origin.ddpm if origin else None,
         )
@@ -57,25 +63,22 @@ class Card:
         values = read_json(folder / CARD)
         require_known_format(values, folder)
         try:
-            return cls(**{name: value for name, value in values.items() if name != "format"})
-        except TypeError as error:
+            if values.pop("format") == 1:
+                values["data"]["augmented"] = values["training"].get("data.augment") == "edm"
+            return cls(**values)
+        except (TypeError, KeyError) as error:
             raise UserError(f"{folder / CARD} is damaged ({error}). Restore it from a copy.") from error
 
     def write(self, folder: Path) -> None:
         write_json(folder / CARD, {"format": FORMAT, **asdict(self)})
 
     @property
-    def names_code(self) -> bool:
-        return is_import_path(self.network["name"])
-
-    @property
-    def network_options(self) -> dict[str, Any]:
-        return {name: value for name, value in self.network.items() if name != "name"}
+    def own_classes(self) -> list[str]:
+        return [part["name"] for part in (self.network, self.condition) if is_import_path(part["name"])]
 
     def build_parametrization(self) -> Parametrization:
-        if self.ddpm:
-            return Ddpm(**self.ddpm | {"log_sigmas": torch.tensor(self.ddpm["log_sigmas"])})
-        return PARAMETRIZATIONS[self.parametrization]()
+        options = self.ddpm | {"log_sigmas": torch.tensor(self.ddpm["log_sigmas"])} if self.ddpm else {}
+        return PARAMETRIZATIONS[self.parametrization](**options)
 
 
 def require_known_format(values: Any, folder: Path) -> None:

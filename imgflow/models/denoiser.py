@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from imgflow.flow import Model, Parametrization
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class Denoiser(nn.Module):
@@ -43,17 +46,22 @@ class Denoiser(nn.Module):
         """The data as points of the space in which they flow."""
         return data
 
-    def penalty(self, data: Tensor, condition: Mapping[str, Tensor]) -> Tensor | float:
-        """A loss per sample that the task adds to the objective's."""
-        return 0.0
-
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights that suit Muon: those of linear and convolutional layers that are not thin."""
-        layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-        return [layer.weight for layer in layers if min(layer.weight.shape[:2]) >= 16]  # type: ignore[misc]
+    def terms(self, data: Tensor, condition: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Named losses, one a sample, that the task adds to the objective's."""
+        return {}
 
     def allow_forward_derivatives(self) -> None:
         """GroupNorm has a forward-mode derivative only for contiguous fp32 input."""
         for layer in self.modules():
             if isinstance(layer, nn.GroupNorm):
                 layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float().contiguous())
+
+
+class Frozen(Generic[M]):
+    """A teacher, a VAE or a feature network. It is no submodule of its holder, so it is never copied or saved."""
+
+    def __init__(self, module: M) -> None:
+        self.module = module.requires_grad_(False).eval()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self

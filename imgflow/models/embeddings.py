@@ -1,7 +1,9 @@
-"""How times and step sizes enter the networks."""
+"""How times, step sizes and conditions enter the networks."""
 
 import torch
 from torch import Tensor, nn
+
+from imgflow.models.conditions import Size
 
 WAVES = 16
 
@@ -24,3 +26,11 @@ class StepEmbedding(nn.Module):
     def forward(self, d: Tensor) -> Tensor:
         # Slow waves keep MeanFlow's derivative in d small.
         return self.out(nn.functional.silu(self.hidden(waves(d, 8.0) - waves(torch.zeros_like(d), 8.0))))
+
+
+def condition_embedding(size: Size, width: int) -> nn.Module:
+    """It starts at zero too, and stays zero for a condition that is hidden."""
+    if size.kind == "classes":
+        return nn.Embedding.from_pretrained(torch.zeros(size.n + 1, width), freeze=False, padding_idx=size.n)
+    nn.init.zeros_((layer := nn.Linear(size.n, width, bias=False)).weight)
+    return layer

@@ -1,48 +1,68 @@
 """What the models of all tasks share: their folder, and the way from noise to a sample."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from imgflow.config.choices import find_class
+from imgflow.config.choices import Menu, find_class
+from imgflow.config.recipes import Settings, flatten
+from imgflow.config.resolve import Schema
 from imgflow.config.schema import Sampling
-from imgflow.config.tasks import SECTIONS
 from imgflow.config.values import convert_all, options_of
-from imgflow.errors import UserError, first_line
+from imgflow.errors import Diverged, UserError
 from imgflow.flow import Model
 from imgflow.flow.fitted import FittedSolver
 from imgflow.flow.grids import GRIDS
 from imgflow.flow.model import Network, guided
 from imgflow.flow.solvers import SOLVERS, Solver
-from imgflow.models.card import Card
+from imgflow.models.backbones import Backbone, Inputs, PlainModule
+from imgflow.models.card import Card, Info
 from imgflow.models.denoiser import Denoiser
 from imgflow.models.readme import readme
 from imgflow.runtime.files import new_folder, write_text
 from imgflow.runtime.hardware import sampling_dtype
 from imgflow.runtime.ranks import Ranks
 
-WEIGHTS = "model.safetensors"
 
-
-class Trained:
+class Trained(Generic[Info]):
     """A model that samples. `calls` counts its network calls, one for each sample in each."""
 
+    schema: ClassVar[Schema]
+    denoiser_class: ClassVar[type[Denoiser]] = Denoiser
     example: ClassVar[str]  # the arguments of `imgflow sample`, for the model's README
 
-    def __init__(self, card: Card, denoiser: Denoiser, device: torch.device) -> None:
+    def __init__(self, card: Card[Info], device: torch.device, source: Path | nn.Module | None = None) -> None:
+        """With the weights in a `source` folder, or else with fresh ones, shaped like a `source` network."""
         self.card, self.device, self.calls = card, device, 0
-        self.denoiser = denoiser.to(device).eval()
-        denoiser.compute_dtype = sampling_dtype(device, denoiser.prefers_fp32)
+        kind, options = chosen_class("model", card.network, self.schema.models)
+        is_module = isinstance(kind, type) and issubclass(kind, nn.Module)
+        self.backbone: Backbone = PlainModule(kind, options) if is_module else kind(**options)
+        inputs = self.inputs
+        network = (
+            self.backbone.load(inputs, source) if isinstance(source, Path) else self.backbone.build(inputs, source)
+        )
+        self.denoiser = self.denoiser_class(network, card.build_parametrization(), card.min_step).to(device).eval()
+        self.denoiser.compute_dtype = sampling_dtype(device, self.denoiser.prefers_fp32)
 
-    @classmethod
-    def open(cls, folder: Path, card: Card, device: torch.device) -> Self:
+    @property
+    def inputs(self) -> Inputs:
         raise NotImplementedError
+
+    @property
+    def guidable(self) -> bool:
+        """Whether training sometimes hid its condition."""
+        return False
+
+    def with_card(self, **changes: Any) -> Self:
+        """The same weights under another description."""
+        other = copy(self)
+        other.card = replace(self.card, **changes)
+        return other
 
     def save(self, folder: Path) -> None:
         with new_folder(folder) as partial:
@@ -51,19 +71,33 @@ class Trained:
             write_text(partial / "README.md", readme(self.card, self.example))
 
     def save_weights(self, folder: Path) -> None:
-        write_weights(self.denoiser.network, folder / WEIGHTS)
+        self.backbone.save(self.denoiser.network, folder, self.card)
+
+    def architecture(self) -> Settings:
+        """The settings that fine-tuning must keep."""
+        fixed = flatten({"model": self.card.network, "parametrization": self.card.parametrization})
+        return {key: value for key, value in fixed.items() if key != "model.dropout"}
+
+    def fine_tuning_defaults(self, needs_step: bool) -> Settings:
+        """A fine-tuned model samples as its origin did, unless one of them takes single steps."""
+        if needs_step or self.card.min_step is not None or self.card.fitted:
+            return {}
+        return {f"sample.{key}": self.card.sampling[key] for key in ("solver", "steps", "grid")}
+
+    def require_field(self, purpose: str) -> None:
+        if not self.denoiser.parametrization.has_field:
+            raise UserError(f"{purpose} needs the instantaneous field, and this model has none. It samples by euler.")
 
     def sampling(self, **changes: Any) -> Any:
         """The model's own way of sampling, with the changes that are not None."""
-        kind = SECTIONS[self.card.task].sample
         changes = {name: value for name, value in changes.items() if value is not None}
         values = self.card.sampling | changes
         if values["solver"] == "fitted":
             values = self._with_fitted_solver(values, "solver" in changes)
-        sampling = kind(**convert_all(options_of(kind), values))
-        if self.card.parametrization == "direct" and sampling.solver != "euler":
-            raise UserError("This model predicts the next state and has no instantaneous field. Use solver=euler.")
-        if sampling.guidance and not self.card.data.get("guidable"):
+        sampling = self.schema.sample(**convert_all(options_of(self.schema.sample), values))
+        if sampling.solver != "euler":
+            self.require_field(f"solver={sampling.solver}")
+        if sampling.guidance and not self.guidable:
             raise UserError(
                 "This model never trained with its condition hidden, so it can't be guided. Drop guidance=."
             )
@@ -95,16 +129,28 @@ class Trained:
         """The model as `imgflow.flow` sees it."""
         return replace(self.denoiser.bind(condition), network=network or self.network())
 
+    def noise(self, seed: int, rows: range) -> Tensor:
+        raise UserError("This model has no noise of a fixed shape, so no solver can be fitted to it.")
+
+    def velocity_of(self, rows: range, guidance: float = 0.0) -> Model:
+        """For samples number `rows`."""
+        return self.velocity()
+
     @torch.no_grad()
     def solve(self, velocity: Model, noise: Tensor, sampling: Sampling) -> Tensor:
         solver, times = self.solver(sampling)
         return solver(velocity, noise.to(self.device), times)
 
-    def effort(self, sampling: Sampling, n: int, ranks: Ranks) -> dict[str, Any]:
-        """How `n` samples were made, with the calls that all processes counted."""
-        calls = ranks.gather(self.calls)
+    def effort(self, sampling: Sampling, n: int, ranks: Ranks, since: int) -> dict[str, Any]:
+        """How `n` samples were made, with the calls that all processes counted after their call number `since`."""
+        calls = ranks.gather(self.calls - since)
         nfe = ranks.on_main(lambda: sum(calls) / n)
         return {"nfe": int(nfe) if nfe.is_integer() else nfe, "solver": sampling.solver, "steps": sampling.steps}
+
+
+def chosen_class(section: str, stored: Mapping[str, Any], menu: Menu) -> tuple[Any, dict[str, Any]]:
+    """The class and the options of a choice in a card."""
+    return find_class(section, stored["name"], menu), {key: value for key, value in stored.items() if key != "name"}
 
 
 def check_count(n: int, seed: int) -> int:
@@ -113,33 +159,7 @@ def check_count(n: int, seed: int) -> int:
     return n
 
 
-def own_network(card: Card, shape: tuple[int, ...]) -> nn.Module:
-    """The user's class, as `Class(shape, **options)`."""
-    try:
-        return find_class("model", card.network["name"], {})(shape=shape, **card.network_options)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"model={card.network['name']} can't be built as Class(shape, **options): {error}") from error
-
-
-def write_weights(module: nn.Module, path: Path) -> None:
-    tensors = {
-        name: t.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in module.state_dict().items()
-    }
-    path.write_bytes(save(tensors, {"format": "pt"}))
-
-
-def read_weights(module: nn.Module, path: Path) -> None:
-    try:
-        module.load_state_dict(load_file(path))
-    except (SafetensorError, RuntimeError, FileNotFoundError) as error:
-        raise UserError(f"{path} is missing, damaged or another network's: {first_line(error)}") from error
-
-
-def copy_weights(source: nn.Module, target: nn.Module, skip: str | None = None) -> None:
-    """For fine-tuning: what only the target has, such as a step embedding, keeps its start at zero."""
-    weights = {name: value for name, value in source.state_dict().items() if not (skip and name.startswith(skip))}
-    try:
-        target.load_state_dict(weights, strict=False)
-    except RuntimeError as error:
-        reason = str(error).splitlines()[1].strip()
-        raise UserError(f"init_from names a network of another shape: {reason}") from error
+def finite(x: Tensor) -> Tensor:
+    if not x.isfinite().all():
+        raise Diverged("The model's samples are not finite numbers. Use an earlier model, or less guidance.")
+    return x

@@ -10,18 +10,19 @@ import torch
 from imgflow.config.values import Help
 from imgflow.errors import UserError
 from imgflow.points.distances import METRICS, score_points
+from imgflow.points.model import PointModel
 from imgflow.points.plots import plot
-from imgflow.points.settings import Origin, PointData, Shape
+from imgflow.points.settings import SHAPES, Origin, PointData, Shape
 from imgflow.points.task import PointTask, score_model
 from imgflow.runtime.files import new_file
-from imgflow.training.commands import Context, Count, Seed
+from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec
 from imgflow.training.task import Scores
 
 MAX_SCORED = 20_000  # the exact distances need memory that grows with the square
 Metrics = tuple[Literal["w1", "w2", "w3", "chamfer"], ...]
 
 
-def sample(context: Context, out: Path, n: Count = 2048, seed: Seed = 0) -> None:
+def sample(context: ModelContext[PointModel], out: Path, n: Count = 2048, seed: Seed = 0) -> None:
     if out.suffix.lower() not in (".npy", ".png"):
         raise UserError(f"out={out} must be an .npy for the points, or a .png for a plot.")
 
@@ -38,7 +39,7 @@ def sample(context: Context, out: Path, n: Count = 2048, seed: Seed = 0) -> None
 
 
 def evaluate(
-    context: Context,
+    context: ModelContext[PointModel],
     reference: Shape | None = None,
     n: Annotated[int, Help("", least=2, most=MAX_SCORED)] = 2048,
     seed: Seed = 0,
@@ -67,3 +68,16 @@ def audit(task: PointTask, out: Path) -> list[str]:
 def _only(metrics: Metrics, scores: Scores) -> Scores:
     dropped = set(METRICS) - set(metrics or METRICS)
     return {name: value for name, value in scores.items() if name.removesuffix("_floor") not in dropped}
+
+
+SPEC = TaskSpec(
+    PointModel,
+    PointTask,
+    sample,
+    evaluate,
+    evaluate_samples,
+    owns_samples=lambda samples, reference: reference in SHAPES,
+    audit=audit,
+    curves=("w1",),
+    shares_pairings=True,
+)

@@ -4,8 +4,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-import ot
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from imgflow.points.settings import PointData
@@ -19,6 +17,9 @@ METRICS = ("w1", "w2", "w3", "chamfer")
 
 def distances(a: Tensor, b: Tensor) -> dict[str, float]:
     """Exact Wasserstein distances, and Chamfer's: the sum of both mean squared distances to the nearest point."""
+    import ot
+    from scipy.spatial.distance import cdist
+
     gaps = cdist(a.numpy(), b.numpy())
     if not np.isfinite(gaps).all():
         return dict.fromkeys(METRICS, math.nan)

@@ -1,23 +1,35 @@
 """A model of 2D points."""
 
-from pathlib import Path
-from typing import Self
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
 
 import torch
 from torch import Tensor, nn
 
+from imgflow.config.choices import Menu
+from imgflow.config.resolve import Schema
 from imgflow.config.schema import Sampling
-from imgflow.errors import Diverged
-from imgflow.flow import Model
-from imgflow.models.card import Card
+from imgflow.config.values import Help
+from imgflow.models.backbones import Backbone, Inputs
+from imgflow.models.conditions import UNCONDITIONAL
 from imgflow.models.denoiser import Denoiser
 from imgflow.models.embeddings import WAVES, StepEmbedding, waves
-from imgflow.models.trained import WEIGHTS, Trained, check_count, own_network, read_weights
-from imgflow.points.settings import Mlp, PointData
+from imgflow.models.trained import Trained, check_count, finite
+from imgflow.points.settings import SHAPES, Origin, PointData, PointEval, Shape, objections
 from imgflow.points.shapes import draw_noise
 from imgflow.runtime.seeds import in_blocks
 
 POINTS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Mlp(Backbone):
+    width: Annotated[int, Help("of the hidden layers", least=1)] = 128
+    layers: Annotated[int, Help("hidden layers", least=1)] = 3
+    dropout: Annotated[float, Help("after each hidden layer", least=0, most=0.9)] = 0.0
+
+    def build(self, inputs: Inputs, like: nn.Module | None = None) -> nn.Module:
+        return PointNetwork(self, inputs.takes_step)
 
 
 class PointNetwork(nn.Module):
@@ -40,22 +52,20 @@ class PointDenoiser(Denoiser):
     gains_from_half = False
 
 
-class PointModel(Trained):
-    example = "n=2048 out=points.png"
+class PointInfo(TypedDict):
+    source: Shape
+    noise: Origin
 
-    @classmethod
-    def create(cls, card: Card, device: torch.device) -> Self:
-        if card.names_code:
-            network = own_network(card, (2,))
-        else:
-            network = PointNetwork(Mlp(**card.network_options), card.min_step is not None)
-        return cls(card, PointDenoiser(network, card.build_parametrization(), card.min_step), device)
 
-    @classmethod
-    def open(cls, folder: Path, card: Card, device: torch.device) -> Self:
-        model = cls.create(card, device)
-        read_weights(model.denoiser.network, folder / WEIGHTS)
-        return model
+class PointModel(Trained[PointInfo]):
+    schema = Schema(
+        PointData, Sampling, PointEval, Menu({"mlp": Mlp}, (nn.Module, Backbone)), UNCONDITIONAL, objections, (), SHAPES
+    )
+    denoiser_class, example = PointDenoiser, "n=2048 out=points.png"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs((2,), self.card.min_step is not None)
 
     @property
     def data(self) -> PointData:
@@ -63,9 +73,6 @@ class PointModel(Trained):
 
     def noise(self, seed: int, rows: range) -> Tensor:
         return in_blocks(seed, rows, 512, lambda n, generator: draw_noise(self.data, n, generator))
-
-    def velocity_of(self, rows: range, guidance: float = 0.0) -> Model:
-        return self.velocity()
 
     def generate(self, rows: range, sampling: Sampling, seed: int) -> Tensor:
         parts = self.noise(seed, rows).split(POINTS_AT_ONCE)
@@ -75,7 +82,5 @@ class PointModel(Trained):
         self, n: int = 2048, steps: int | None = None, solver: str | None = None, seed: int = 0, grid: str | None = None
     ) -> Tensor:
         """`n` points, as float N x 2."""
-        points = self.generate(range(check_count(n, seed)), self.sampling(steps=steps, solver=solver, grid=grid), seed)
-        if not points.isfinite().all():
-            raise Diverged("The model's samples are not finite numbers. Use an earlier model.")
-        return points
+        sampling = self.sampling(steps=steps, solver=solver, grid=grid)
+        return finite(self.generate(range(check_count(n, seed)), sampling, seed))

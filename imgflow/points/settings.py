@@ -1,12 +1,15 @@
 """The settings of points."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
+from imgflow.config.resolve import Config
 from imgflow.config.schema import Eval
 from imgflow.config.values import Help
 
 Shape = Literal["circle", "moons", "s_curve", "swiss_roll"]
+SHAPES = get_args(Shape)
 Origin = Literal["auto", "gaussian", "circle", "moons", "s_curve", "swiss_roll"]
 
 
@@ -22,12 +25,12 @@ class PointData:
 
 
 @dataclass(frozen=True)
-class Mlp:
-    width: Annotated[int, Help("of the hidden layers", least=1)] = 128
-    layers: Annotated[int, Help("hidden layers", least=1)] = 3
-    dropout: Annotated[float, Help("after each hidden layer", least=0, most=0.9)] = 0.0
-
-
-@dataclass(frozen=True)
 class PointEval(Eval):
     n: Annotated[int, Help("points in an evaluation", least=2, most=20_000)] = 2048
+
+
+def objections(config: Config[PointData, PointEval]) -> Iterator[str]:
+    if config.objective.build().needs_gaussian_noise and not config.data.gaussian_noise:
+        yield "Hutchinson's estimate holds only for independent Gaussian noise. Set data.noise=gaussian."
+    if config.sample.guidance:
+        yield "sample.guidance needs a condition, and points have none."

@@ -9,32 +9,32 @@ from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
 from imgflow.flow.estimators import straightness
 from imgflow.models.card import Card
-from imgflow.models.trained import copy_weights
+from imgflow.models.weights import copy_weights
 from imgflow.points.distances import score_points
-from imgflow.points.model import PointModel
+from imgflow.points.model import PointInfo, PointModel
 from imgflow.points.plots import plot
-from imgflow.points.settings import PointData
+from imgflow.points.settings import PointData, PointEval
 from imgflow.points.shapes import draw_data, draw_noise
 from imgflow.runtime.files import fingerprint
 from imgflow.runtime.hardware import upload
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import epoch_indices, seeded
-from imgflow.training.task import Examples, Request, Scores, Selection
+from imgflow.training.task import Examples, Request, Scored, Scores, Selection
 
 
 class PointTask:
     selection = Selection("w1")
     held_out = 2048
 
-    def __init__(self, config: Config, ranks: Ranks, origin: PointModel | None = None) -> None:
+    def __init__(self, config: Config[PointData, PointEval], ranks: Ranks, origin: PointModel | None = None) -> None:
         self.data, self.ranks = config.data, ranks
         data, self.gaussian_noise = self.data, self.data.gaussian_noise
         self.fingerprint = fingerprint(data.source, data.noise, data.limit)
         start = "Gaussian noise" if data.gaussian_noise else "the other moon" if data.noise == "auto" else data.noise
         self.summary = f"{data.limit or 'fresh'} points of {data.source}, from {start}"
         self.fixed = draw_data(data, data.limit, seeded(0, "points")).to(ranks.device) if data.limit else None
-        card = Card.of(config, {"source": data.source, "noise": data.noise}, origin.card if origin else None)
-        self.model = PointModel.create(card, ranks.device)
+        card = Card.of(config, PointInfo(source=data.source, noise=data.noise), origin.card if origin else None)
+        self.model = PointModel(card, ranks.device)
         if origin:
             copy_weights(origin.denoiser.network, self.model.denoiser.network)
 
@@ -49,21 +49,18 @@ class PointTask:
     def prepare_evaluation(self) -> None:
         """Points need nothing fetched."""
 
-    def score(self, model: PointModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scores:
-        self._scored = sampling, seed
-        return score_model(model, self.data, sampling, n, seed, self.ranks)
+    def score(self, model: PointModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scored:
+        def preview(stem: Path) -> Path:
+            return plot(model, model.generate(range(2048), sampling, seed), sampling, seed, stem.with_suffix(".png"))
 
-    def preview(self, stem: Path) -> Path:
-        sampling, seed = self._scored
-        points = self.model.generate(range(2048), sampling, seed)
-        return plot(self.model, points, sampling, seed, stem.with_suffix(".png"))
+        return Scored(score_model(model, self.data, sampling, n, seed, self.ranks), preview)
 
 
 @torch.no_grad()
 def score_model(model: PointModel, data: PointData, sampling: Sampling, n: int, seed: int, ranks: Ranks) -> Scores:
-    model.calls = 0
+    calls = model.calls
     shares: list[Tensor] = ranks.gather(model.generate(ranks.share(n), sampling, seed))
-    effort = model.effort(sampling, n, ranks)
+    effort = model.effort(sampling, n, ranks, calls)
 
     def measure() -> Scores:
         bend, _ = straightness(model.velocity(), model.noise(seed, range(min(n, 512))).to(model.device), 100)

@@ -10,19 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from imgflow.api.tasks import spec_of
 from imgflow.report.runs import Entry, Row
 
 OVER_STEPS = ("train/loss", "val/loss", "train/grad_norm", "train/grad_norm_cv")
-SCORES = (
-    "eval/fid",
-    "eval/fd_dinov2",
-    "eval/fd_pixels",
-    "eval/kid",
-    "eval/copied",
-    "eval/w1",
-    "eval/bleu",
-    "eval/ibleu",
-)
 OVER_TIME = {
     "loss_by_t/": "loss by t",
     "diagnostics/grad_norm_t": "gradient norm by t",
@@ -39,15 +30,11 @@ def colour(index: int) -> str:
 
 def draw_curves(rows: list[Row]) -> bytes | None:
     """A PNG. Each curve is a row's mean over its seeds."""
-    panels = {
-        tag: [_mean([_over_steps(e, tag) for e in row.entries]) for row in rows] for tag in (*SCORES, *OVER_STEPS)
-    }
+    scores = [f"eval/{name}" for name in spec_of(rows[0].entries[0].settings["task"]).curves]
     # Scores of different protocols share no axis.
-    if (
-        len({line["eval/protocol"] for row in rows for e in row.entries for line in e.log if "eval/protocol" in line})
-        > 1
-    ):
-        panels = {tag: curves for tag, curves in panels.items() if tag not in SCORES}
+    protocols = {line.get("eval/protocol") for row in rows for entry in row.entries for line in entry.log} - {None}
+    tags = OVER_STEPS if len(protocols) > 1 else (*scores, *OVER_STEPS)
+    panels = {tag: [_mean([_over_steps(entry, tag) for entry in row.entries]) for row in rows] for tag in tags}
     for prefix, title in OVER_TIME.items():
         panels[title] = [_mean([_over_time(entry, prefix) for entry in row.entries]) for row in rows]
     panels = {title: curves for title, curves in panels.items() if any(len(curve) > 1 for curve in curves)}

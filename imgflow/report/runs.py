@@ -100,7 +100,7 @@ def collect(paths: Sequence[Path]) -> Collection:
         if not found:
             raise UserError(f"{path} is not a run, and holds none that has started.")
         entries |= {entry.run.path.resolve(): entry for entry in found}
-    title = ", ".join(path.resolve().name for path in paths[:3]) + " and more" * (len(paths) > 3)
+    title = ", ".join(path.resolve().name for path in paths[:3]) + (" and more" if len(paths) > 3 else "")
     return Collection(title, " ".join(about), _rows(list(entries.values())), missing)
 
 

@@ -1,5 +1,6 @@
 """The state that a run resumes from: tensors in safetensors, the rest in JSON, and a checksum over both."""
 
+from imgflow.models.weights import serialised
 import json
 import shutil
 import zlib
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor
 
 from imgflow.runtime.console import say
@@ -27,7 +28,7 @@ class Checkpoints:
         return sorted(self.folder.glob("step-*"))
 
     def save(self, tensors: Mapping[str, Tensor], progress: dict[str, Any], keep: int) -> None:
-        blob = save({n: t.to("cpu", memory_format=torch.contiguous_format, copy=True) for n, t in tensors.items()})
+        blob = serialised(tensors)
         with new_folder(self.folder / f"step-{progress['step']:09d}") as partial:
             (partial / TENSORS).write_bytes(blob)
             write_json(partial / PROGRESS, {**progress, "checksum": _checksum(blob, progress)})

@@ -10,13 +10,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from imgflow.config.recipes import Settings, flatten, nest, read_yaml, shown
-from imgflow.config.resolve import FREE_KEYS, PATH_KEYS, Config, build
+from imgflow.config.resolve import FREE_KEYS, Config, build
 from imgflow.errors import UserError
-from imgflow.runtime.files import read_json, whole_folder, write_json, write_text
+from imgflow.runtime.files import RUN_RECORD, read_json, whole_folder, write_json, write_text
 from imgflow.models.card import CARD, FORMAT, Card, model_in, require_known_format
 from imgflow.runs.checkpoints import Checkpoints
 
-RECORD, CONFIG, RESULT, LOCK = "imgflow-run.json", "config.yaml", "result.json", ".lock"
+CONFIG, RESULT, LOCK = "config.yaml", "result.json", ".lock"
 STUDY = "study.json"  # in the folder above a study's runs
 # These shape no weight either. The data may move, because it is recognised by its content.
 MAY_CHANGE = FREE_KEYS | {"eval.every", "eval.final_multiple", "eval.final_steps", "data.source"}
@@ -35,7 +35,7 @@ class Run:
 
     @property
     def exists(self) -> bool:
-        return (self.path / RECORD).is_file() and (self.path / CONFIG).is_file()
+        return (self.path / RUN_RECORD).is_file() and (self.path / CONFIG).is_file()
 
     @property
     def started(self) -> bool:
@@ -44,7 +44,7 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
-        record = read_json(self.path / RECORD)
+        record = read_json(self.path / RUN_RECORD)
         require_known_format(record, self.path)
         return dict(record)
 
@@ -61,10 +61,7 @@ class Run:
     @property
     def status(self) -> str:
         """finished, diverged or unfinished."""
-        result = self.result
-        if result and (result["status"] == "diverged" or result["step"] == self.settings["train.steps"]):
-            return str(result["status"])
-        return "unfinished"
+        return str(result["status"]) if (result := self.result) else "unfinished"
 
     @property
     def best(self) -> Card | None:
@@ -73,13 +70,13 @@ class Run:
 
     def samples(self, step: int, ema_multiple: float = 1.0) -> Path:
         """Where an evaluation's samples lie, without the suffix."""
-        average = f"-ema{100 * ema_multiple:.0f}" * (ema_multiple != 1)
+        average = f"-ema{100 * ema_multiple:.0f}" if ema_multiple != 1 else ""
         return self.path / "samples" / f"step-{step:09d}{average}"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system holds the lock, so it dies with its owner."""
-        if self.path.exists() and not (self.path / RECORD).is_file():
+        if self.path.exists() and not (self.path / RUN_RECORD).is_file():
             ours = (LOCK, ".partial-")
             if not self.path.is_dir() or any(not item.name.startswith(ours) for item in self.path.iterdir()):
                 raise UserError(f"{self.path} is not a run, and imgflow won't write over it. Choose another run_dir.")
@@ -93,7 +90,7 @@ class Run:
             yield
         finally:
             lock.release()
-            if not (self.path / RECORD).exists():
+            if not (self.path / RUN_RECORD).exists():
                 with suppress(OSError):
                     (self.path / LOCK).unlink(missing_ok=True)
                     self.path.rmdir()
@@ -107,12 +104,13 @@ class Run:
         keys = {*wanted.given, *record["given"], "train.max_minutes"}
         changed = {key for key in keys if _plain(now.get(key)) != _plain(stored.get(key))}
         moved = {
-            key for key in changed & set(PATH_KEYS) if Path(str(now.get(key))).name == Path(str(stored.get(key))).name
+            key for key in changed & wanted.schema.path_keys if Path(str(now.get(key))).name == Path(str(stored.get(key))).name
         }
         refused = [
             f"{shown(key)} ({stored.get(key)} -> {now.get(key)})" for key in sorted(changed - MAY_CHANGE - moved)
         ]
-        refused += [f"recipe ({recipe} -> {wanted.recipe})"] * (recipe != wanted.recipe)
+        if recipe != wanted.recipe:
+            refused.append(f"recipe ({recipe} -> {wanted.recipe})")
         refused += [
             f"the code of {n}" for n, code in wanted.source_hashes.items() if record["code"].get(n, code) != code
         ]
@@ -123,7 +121,7 @@ class Run:
             )
         if "train.minutes" in changed:
             changed.add("train.steps")
-        config = build(recipe, stored | {key: now[key] for key in changed}, wanted.given)
+        config = build(wanted.schema, recipe, [stored | {key: now[key] for key in changed}], wanted.given)
         return replace(config, general=replace(config.general, run_dir=str(self.path)))
 
     def check_data(self, data_fingerprint: str) -> None:
@@ -135,7 +133,7 @@ class Run:
 
     def write_config(self, config: Config, data_fingerprint: str) -> None:
         record = {"format": FORMAT, "given": config.given, "data": data_fingerprint, "code": config.source_hashes}
-        write_json(self.path / RECORD, record)
+        write_json(self.path / RUN_RECORD, record)
         settings = {key: value for key, value in config.settings.items() if key != "run_dir"}
         text = yaml.safe_dump({"recipe": config.recipe, **nest(settings)}, sort_keys=False, default_flow_style=None)
         write_text(self.path / CONFIG, text)

@@ -1,5 +1,6 @@
 """The processes of one job. They confer on the host, so that agreeing never waits for a GPU."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -31,7 +32,7 @@ class Ranks:
 
     def share(self, n: int) -> range:
         """This process's part of `range(n)`. Nothing is padded or repeated, and the first part is never empty."""
-        return range(-(n * self.index // -self.count), -(n * (self.index + 1) // -self.count))
+        return range(math.ceil(n * self.index / self.count), math.ceil(n * (self.index + 1) / self.count))
 
     def any(self, flags: Sequence[bool]) -> list[bool]:
         """Each flag, if any process raises it."""

@@ -6,19 +6,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from imgflow.api.tasks import spec_of
 from imgflow.api.training import configure
 from imgflow.config.combinations import check
-from imgflow.config.recipes import (
-    ROOT,
-    Settings,
-    combinations,
-    flatten,
-    is_file_name,
-    names_in,
-    read_yaml,
-    shown,
-    swept,
-)
+from imgflow.config.recipes import ROOT, Settings, flatten, is_file_name, names_in, read_yaml, shown, swept
 from imgflow.config.resolve import FREE_KEYS, Config
 from imgflow.errors import UserError, suggest
 from imgflow.runtime.files import fingerprint
@@ -73,7 +64,8 @@ def _plan(name: str, study: dict[str, Any], settings: Mapping[str, Any], folder:
         raise UserError("A study's rows are lines of `label: {key: value, ...}`.")
     varied = [key for key, values in axes.items() if len(values) > 1]
     members: dict[str, Member] = {}
-    for point, row in product(combinations(axes), rows):
+    for *values, row in product(*axes.values(), rows):
+        point = dict(zip(axes, values, strict=True))
         own = _part(rows, row) | {key: point[key] for key in varied}
         words = [f"{shown(key)}={point[key]}" for key in varied if key not in ("seed", "data.source")]
         member = _member(" ".join(filter(None, [str(row), *words])), base | own | point, own, folder)
@@ -102,11 +94,8 @@ def _part(study: dict[str, Any], name: Any) -> Settings:
 
 
 def _pairing(config: Config) -> str:
-    """Pairings depend on the data, the seed and the coupling, and not on what learns from them.
-
-    Only beside the tiny network of points do they cost enough to be worth keeping.
-    """
-    if config.general.task != "points":
+    """Pairings depend on the data, the seed and the coupling, and not on what learns from them."""
+    if not spec_of(config.general.task).shares_pairings:
         return ""
     keys = ("seed", "train.batch_size", "data.", "coupling.")
     return fingerprint({key: value for key, value in config.settings.items() if key.startswith(keys)})

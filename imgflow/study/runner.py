@@ -1,5 +1,6 @@
 """Runs a study. A worker takes runs that share their pairings one after another, so it solves them once."""
 
+import math
 import os
 import signal
 import threading
@@ -66,7 +67,7 @@ def _in_parallel(members: list[Member], workers: int) -> Iterator[Outcome]:
     groups = [list(group) for _, group in groupby(members, lambda member: member.pairing)]
     # The last round would leave workers idle, so its groups are split, at the price of pairing them again.
     whole, rest = groups[: len(groups) - len(groups) % workers], groups[len(groups) - len(groups) % workers :]
-    ways = -(-workers // len(rest)) if rest else 1
+    ways = math.ceil(workers / len(rest)) if rest else 1
     tasks = whole + [group[way::ways] for group in rest for way in range(min(ways, len(group)))]
     threads = max(1, joblib.cpu_count() // workers)
     pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)

@@ -13,11 +13,12 @@ from imgflow.text.corpus import reference_pairs
 from imgflow.text.metrics.outputs import require_text_extra
 from imgflow.text.metrics.scoring import measure, spread, write_for
 from imgflow.text.model import TextModel
-from imgflow.text.settings import Bert, TextMetrics
+from imgflow.text.network import Bert
+from imgflow.text.settings import TextMetrics
 from imgflow.text.tables import Pair, read_lines
 from imgflow.text.task import TextTask
 from imgflow.text.vocabulary import decode, load_tokenizer
-from imgflow.training.commands import Context, Seed
+from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec
 from imgflow.training.task import Scores
 
 
@@ -33,7 +34,10 @@ class Scoring(TextMetrics):
 
 
 def sample(
-    context: Context, out: Path, input: Annotated[str, Help("Name a file of sentences.")], seed: Seed = 0
+    context: ModelContext[TextModel],
+    out: Path,
+    input: Annotated[str, Help("Name a file of sentences.")],
+    seed: Seed = 0,
 ) -> None:
     model, ranks, path = context.model, context.ranks, Path(input).expanduser()
     if out.is_dir() or (out.exists() and out.samefile(path)):
@@ -47,7 +51,7 @@ def sample(
 
 
 def evaluate(
-    context: Context, how: Scoring, n: Annotated[int | None, Help("", least=1)] = None, seed: Seed = 0
+    context: ModelContext[TextModel], how: Scoring, n: Annotated[int | None, Help("", least=1)] = None, seed: Seed = 0
 ) -> Scores:
     require_text_extra()
     run, model = context.run, context.model
@@ -110,3 +114,15 @@ def _rival(
     if not isinstance(other, TextModel):
         raise UserError(f"against={how.against} is not a model of text.")
     return write(other)
+
+
+SPEC = TaskSpec(
+    TextModel,
+    TextTask,
+    sample,
+    evaluate,
+    evaluate_samples,
+    owns_samples=lambda samples, reference: samples.lower().endswith(".txt"),
+    audit=audit,
+    curves=("bleu", "ibleu", "copied"),
+)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from imgflow.flow import Batch, Model, Parametrization
+from imgflow.flow import Batch, Model
 from imgflow.flow.model import Call
 from imgflow.models.denoiser import Denoiser
 from imgflow.text.network import TextNetwork
@@ -50,9 +50,9 @@ class TextDenoiser(Denoiser):
     static_shapes = False
     network: TextNetwork
 
-    def __init__(self, network: TextNetwork, parametrization: Parametrization, min_step: float | None) -> None:
-        super().__init__(network, parametrization, min_step)
-        self.predicts_tokens = network.logits is not None
+    @property
+    def predicts_tokens(self) -> bool:
+        return self.network.logits is not None
 
     def forward(self, x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
         """With self-conditioning, the rows marked `guesses` train on the estimate of a first pass."""
@@ -74,11 +74,11 @@ class TextDenoiser(Denoiser):
     def embed(self, data: Tensor) -> Tensor:
         return self.network.embed(data)
 
-    def penalty(self, data: Tensor, condition: Mapping[str, Tensor]) -> Tensor | float:
+    def terms(self, data: Tensor, condition: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The rounding loss (eq. 10). It depends on the token alone, so each distinct one is computed once."""
         network = self.network
         if not network.settings.rounding or not network.embeddings.requires_grad:
-            return 0.0
+            return {}
         symbols, weight = data, condition["weight"]
         if not network.aligned:
             source = condition["source"]
@@ -86,4 +86,4 @@ class TextDenoiser(Denoiser):
         distinct, places = symbols.unique(return_inverse=True)
         losses = functional.cross_entropy(network.embed(distinct) @ network.embeddings.T, distinct, reduction="none")
         spread = functional.embedding(places, losses[:, None])[..., 0]
-        return network.settings.rounding * (spread * weight).sum(1) / weight.sum(1)
+        return {"rounding": network.settings.rounding * (spread * weight).sum(1) / weight.sum(1)}

@@ -2,49 +2,82 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypedDict
 
 import torch
-from tokenizers import Tokenizer
 from torch import Tensor
 
-from imgflow.errors import Diverged, UserError
+from imgflow.config.choices import Menu
+from imgflow.config.recipes import Settings
+from imgflow.config.resolve import Schema
+from imgflow.errors import UserError
+from imgflow.models.backbones import Inputs
 from imgflow.models.card import Card
-from imgflow.models.trained import WEIGHTS, Trained, check_count, read_weights
+from imgflow.models.conditions import UNCONDITIONAL, Size
+from imgflow.models.trained import Trained, check_count, finite
 from imgflow.runtime.console import Progress
 from imgflow.runtime.seeds import seeded
 from imgflow.text.candidates import most_agreed
 from imgflow.text.denoiser import TextDenoiser
 from imgflow.text.layouts import LAYOUTS, Sentences
-from imgflow.text.network import TextNetwork
-from imgflow.text.settings import Bert, TextSampling
+from imgflow.text.network import Bert
+from imgflow.text.settings import TextData, TextEval, TextSampling, objections
 from imgflow.text.tables import clean
 from imgflow.text.vocabulary import BLANK, KEEP, UNKNOWN, Vocabulary, decode, encode, load_tokenizer
 
 TOKENIZER = "tokenizer.json"
 SLOTS_AT_ONCE = {"cpu": 2**11, "cuda": 2**14}
+SMALL_BERT = partial(Bert, width=128, layers=4, heads=4, feedforward=384, embedding=32, dropout=0.0, vocabulary=8192)
 
 
-class TextModel(Trained):
-    example = "input=sentences.txt out=outputs.txt"
+class TextInfo(TypedDict):
+    source: str | None  # unless it is a local path
+    content: str
+    tokens: int
+    max_length: int
+    buckets: bool
+    guidable: bool
+
+
+class TextModel(Trained[TextInfo]):
+    schema = Schema(
+        TextData,
+        TextSampling,
+        TextEval,
+        Menu({"bert_base": Bert, "bert_small": SMALL_BERT}),
+        UNCONDITIONAL,
+        objections,
+        paths=["model.pretrained", "eval.judge", "eval.bertscore_model"],
+    )
+    denoiser_class, example = TextDenoiser, "input=sentences.txt out=outputs.txt"
     denoiser: TextDenoiser
 
-    def __init__(self, card: Card, network: TextNetwork, tokenizer: Tokenizer, device: torch.device) -> None:
-        super().__init__(card, TextDenoiser(network, card.build_parametrization(), card.min_step), device)
-        self.tokenizer = tokenizer
-        vocabulary = Vocabulary(tokenizer, network.tokens.cpu().numpy())
-        self.layout = LAYOUTS[network.settings.layout](vocabulary, len(network.embeddings), card.data["max_length"])
+    def __init__(
+        self, card: Card[TextInfo], device: torch.device, source: Path | None = None, words: Vocabulary | None = None
+    ) -> None:
+        """A new model is given its `words`."""
+        super().__init__(card, device, source)
+        network = self.denoiser.network
+        if words is None:
+            assert source
+            words = Vocabulary(load_tokenizer(source / TOKENIZER), network.tokens.cpu().numpy())
+        network.tokens.copy_(torch.from_numpy(words.tokens))
+        self.tokenizer = words.tokenizer
+        self.layout = LAYOUTS[network.settings.layout](words, len(network.embeddings), card.data["max_length"])
 
-    @staticmethod
-    def new_network(card: Card, tokens: Tensor) -> TextNetwork:
-        return TextNetwork(Bert(**card.network_options), tokens, card.min_step is not None, card.data["guidable"])
+    @property
+    def inputs(self) -> Inputs:
+        conditions = {"hidden": Size("classes", 1)} if self.guidable else {}
+        return Inputs((self.card.data["tokens"],), self.card.min_step is not None, conditions)
 
-    @classmethod
-    def open(cls, folder: Path, card: Card, device: torch.device) -> Self:
-        network = cls.new_network(card, torch.zeros(card.data["tokens"], dtype=torch.long))
-        read_weights(network, folder / WEIGHTS)
-        return cls(card, network, load_tokenizer(folder / TOKENIZER), device)
+    @property
+    def guidable(self) -> bool:
+        return self.card.data["guidable"]
+
+    def architecture(self) -> Settings:
+        return {k: v for k, v in super().architecture().items() if k not in ("model.rounding", "model.pretrained")}
 
     def save_weights(self, folder: Path) -> None:
         super().save_weights(folder)
@@ -119,9 +152,7 @@ class TextModel(Trained):
             return last
 
         noise = sampling.temperature * self._noise(sources, sampling.candidates, seed)
-        x = self.solve(self.velocity(remembering, source=source, hidden=hidden), noise, sampling)
-        if not x.isfinite().all():
-            raise Diverged("The model's outputs are not finite numbers. Use an earlier model, or less guidance.")
+        x = finite(self.solve(self.velocity(remembering, source=source, hidden=hidden), noise, sampling))
         embeddings = denoiser.network.embeddings
         scores = (
             last

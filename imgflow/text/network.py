@@ -1,21 +1,56 @@
 """The denoising network, on transformers' BERT."""
 
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
 import torch
+import transformers
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import BertConfig, BertModel
 
+from imgflow.config.values import Help
 from imgflow.errors import UserError
+from imgflow.models.backbones import Backbone, Inputs
 from imgflow.models.embeddings import WAVES, StepEmbedding, waves
 from imgflow.runtime.hub import loading_transformer
 from imgflow.text.layouts import Concatenated
-from imgflow.text.settings import Bert
 from imgflow.text.vocabulary import BLANK, END, RESERVED
 
 POSITIONS = 512
 START_STD = 0.2  # of each part of a random network's input; BERT's 0.02 would drown beside the noise
 MIN_T = 0.02
+
+
+@dataclass(frozen=True)
+class Bert(Backbone):
+    width: Annotated[int, Help("hidden size", least=8)] = 768
+    layers: Annotated[int, Help("encoder layers", least=1)] = 12
+    heads: Annotated[int, Help("attention heads", least=1)] = 12
+    feedforward: Annotated[int, Help("inner size of a layer", least=1)] = 3072
+    embedding: Annotated[int, Help("size of the token embeddings that flow", least=2)] = 768
+    dropout: Annotated[float, Help("in every layer", least=0, most=0.9)] = 0.1
+    predict: Annotated[Literal["embeddings", "tokens"], Help("the paper regresses embeddings")] = "embeddings"
+    layout: Annotated[Literal["concatenated", "aligned"], Help("where the target lies")] = "concatenated"
+    vocabulary: Annotated[int | None, Help("keep only the commonest tokens", least=1)] = None
+    target_vocabulary: Annotated[int | None, Help("tokens that an aligned target can add", least=1)] = None
+    rounding: Annotated[float, Help("weight of the rounding loss", least=0)] = 1.0
+    self_conditioning: Annotated[bool, Help("feed the network its last estimate")] = False
+    pretrained: Annotated[str, Help("the BERT that gives the tokenizer, and any weights")] = (
+        "google-bert/bert-base-uncased"
+    )
+    init: Annotated[Literal["random", "bert", "embeddings", "frozen"], Help("what to take from it")] = "random"
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+        if self.target_vocabulary and self.layout != "aligned":
+            raise ValueError("target_vocabulary needs layout=aligned, which can keep the source's other tokens")
+
+    def build(self, inputs: Inputs, like: nn.Module | None = None) -> nn.Module:
+        """The shape is the number of tokens, which the task fills in."""
+        tokens = torch.zeros(inputs.shape, dtype=torch.long)
+        return TextNetwork(self, tokens, inputs.takes_step, "hidden" in inputs.conditions)
 
 
 class TextNetwork(nn.Module):
@@ -30,7 +65,9 @@ class TextNetwork(nn.Module):
         width, size, slots = settings.width, settings.embedding, 2 if self.aligned else 1
         symbols = RESERVED + len(tokens)
         targets = RESERVED + len(tokens[: settings.target_vocabulary])
-        self.bert = BertModel(_bert_config(settings, symbols if self.aligned else 1), add_pooling_layer=False)
+        self.bert = transformers.BertModel(
+            _bert_config(settings, symbols if self.aligned else 1), add_pooling_layer=False
+        )
         self.bert.embeddings.word_embeddings.requires_grad_(self.aligned)
         for table in self.bert.embeddings.parameters():
             if table.ndim == 2:
@@ -96,13 +133,14 @@ class TextNetwork(nn.Module):
         """BERT's embeddings are tiny beside unit noise, so they are standardised; `input` scales them back."""
         settings = self.settings
         with loading_transformer(name):
-            bert = BertModel.from_pretrained(name, add_pooling_layer=False, dtype=torch.float32)
+            bert = transformers.BertModel.from_pretrained(name, add_pooling_layer=False, dtype=torch.float32)
+        bert.to(self.tokens.device)
         theirs = {"embedding": bert.config.hidden_size}
         if settings.init == "bert":
             theirs |= {option: getattr(bert.config, key) for option, key in _SIZES.items()}
         if wrong := [f"model.{option}={size}" for option, size in theirs.items() if getattr(settings, option) != size]:
             raise UserError(f"model.init={settings.init} takes weights of {name}. Set {' '.join(wrong)}.")
-        words = bert.embeddings.word_embeddings.weight[self.tokens.cpu()]
+        words = bert.embeddings.word_embeddings.weight[self.tokens]
         mean = words.mean(0)
         self.embeddings[RESERVED:] = _on_sphere(words - mean)[: len(self.embeddings) - RESERVED]
         if settings.init != "bert":
@@ -112,11 +150,11 @@ class TextNetwork(nn.Module):
         scale = (words - mean).std()
         if self.aligned:
             table = self.bert.embeddings.word_embeddings.weight
-            table.copy_(torch.cat([mean + scale * torch.randn(RESERVED, len(mean)), words]))
+            table.copy_(torch.cat([mean + scale * torch.randn(RESERVED, len(mean)).to(mean), words]))
             self.input.weight *= float(scale) / START_STD / 4
             self.input.bias.zero_()
         else:
-            self.input.weight.copy_(scale * torch.eye(len(mean)))
+            self.input.weight.copy_(scale * torch.eye(len(mean)).to(mean))
             self.input.bias.copy_(mean)
 
 
@@ -128,8 +166,8 @@ _SIZES = {
 }
 
 
-def _bert_config(settings: Bert, symbols: int) -> BertConfig:
-    return BertConfig(
+def _bert_config(settings: Bert, symbols: int) -> "transformers.BertConfig":
+    return transformers.BertConfig(
         vocab_size=symbols,
         max_position_embeddings=POSITIONS,
         hidden_dropout_prob=settings.dropout,

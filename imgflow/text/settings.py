@@ -1,8 +1,10 @@
 """The settings of text."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from imgflow.config.resolve import Config
 from imgflow.config.schema import Eval, Sampling
 from imgflow.config.values import Help
 
@@ -18,32 +20,6 @@ class TextData:
     max_length: Annotated[int, Help("tokens of source and target together", least=16, most=512)] = 128
     buckets: Annotated[bool, Help("batch by length; false pads to max_length, as the paper does")] = True
     source_dropout: Annotated[float, Help("share of sources hidden, for guidance", least=0, most=0.9)] = 0.0
-
-
-@dataclass(frozen=True)
-class Bert:
-    width: Annotated[int, Help("hidden size", least=8)] = 768
-    layers: Annotated[int, Help("encoder layers", least=1)] = 12
-    heads: Annotated[int, Help("attention heads", least=1)] = 12
-    feedforward: Annotated[int, Help("inner size of a layer", least=1)] = 3072
-    embedding: Annotated[int, Help("size of the token embeddings that flow", least=2)] = 768
-    dropout: Annotated[float, Help("in every layer", least=0, most=0.9)] = 0.1
-    predict: Annotated[Literal["embeddings", "tokens"], Help("the paper regresses embeddings")] = "embeddings"
-    layout: Annotated[Literal["concatenated", "aligned"], Help("where the target lies")] = "concatenated"
-    vocabulary: Annotated[int | None, Help("keep only the commonest tokens", least=1)] = None
-    target_vocabulary: Annotated[int | None, Help("tokens that an aligned target can add", least=1)] = None
-    rounding: Annotated[float, Help("weight of the rounding loss", least=0)] = 1.0
-    self_conditioning: Annotated[bool, Help("feed the network its last estimate")] = False
-    pretrained: Annotated[str, Help("the BERT that gives the tokenizer, and any weights")] = (
-        "google-bert/bert-base-uncased"
-    )
-    init: Annotated[Literal["random", "bert", "embeddings", "frozen"], Help("what to take from it")] = "random"
-
-    def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise ValueError("width must be a multiple of heads")
-        if self.target_vocabulary and self.layout != "aligned":
-            raise ValueError("target_vocabulary needs layout=aligned, which can keep the source's other tokens")
 
 
 @dataclass(frozen=True)
@@ -66,3 +42,19 @@ class TextMetrics:
 @dataclass(frozen=True)
 class TextEval(TextMetrics, Eval):
     pass
+
+
+def objections(config: Config[TextData, TextEval]) -> Iterator[str]:
+    objective, tokens = config.objective.build(), config.model.options["predict"] == "tokens"
+    if config.sample.guidance and not config.data.source_dropout:
+        yield "sample.guidance needs a source that training sometimes hides. Set data.source_dropout=0.1."
+    if config.train.micro_batch == "auto":
+        yield "train.micro_batch=auto needs batches of one shape, and those of text differ. Give a number."
+    if config.coupling.build().pairs:
+        yield "Text is embedded inside the network, after any pairing, so it needs coupling=independent."
+    if objective.differentiates_network:
+        yield f"objective={config.objective.name} with these options does not work for text. Choose shortcut or flow."
+    if tokens and config.general.parametrization != "x0":
+        yield "model.predict=tokens predicts the clean target, so it needs parametrization=x0."
+    if tokens and not objective.uses_model_errors:
+        yield "model.predict=tokens has a loss for objective=flow and shortcut only."

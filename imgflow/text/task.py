@@ -12,7 +12,7 @@ import torch
 from imgflow.config.resolve import Config
 from imgflow.errors import UserError
 from imgflow.models.card import Card
-from imgflow.models.trained import copy_weights
+from imgflow.models.weights import copy_weights
 from imgflow.runtime.files import fingerprint, write_text
 from imgflow.runtime.hardware import upload
 from imgflow.runtime.hub import is_hub_id
@@ -22,10 +22,10 @@ from imgflow.text.corpus import load_corpus
 from imgflow.text.layouts import Sentences
 from imgflow.text.metrics.outputs import require_text_extra
 from imgflow.text.metrics.scoring import measure, spread, write_for
-from imgflow.text.model import TextModel
-from imgflow.text.settings import TextMetrics, TextSampling
-from imgflow.text.vocabulary import commonest_tokens, encode, load_tokenizer
-from imgflow.training.task import Examples, Request, Scores, Selection
+from imgflow.text.model import TextInfo, TextModel
+from imgflow.text.settings import TextData, TextEval, TextMetrics, TextSampling
+from imgflow.text.vocabulary import Vocabulary, commonest_tokens, encode, load_tokenizer
+from imgflow.training.task import Examples, Request, Scored, Scores, Selection
 
 SORTED_TOGETHER = 128  # batches
 SHOWN = 12
@@ -59,7 +59,7 @@ class TextTask:
     selection = Selection("ibleu", higher_is_better=True)
     gaussian_noise = True
 
-    def __init__(self, config: Config, ranks: Ranks, origin: TextModel | None = None) -> None:
+    def __init__(self, config: Config[TextData, TextEval], ranks: Ranks, origin: TextModel | None = None) -> None:
         require_text_extra()
         self.config, self.ranks, data = config, ranks, config.data
         self.corpus = load_corpus(data.source, (data.source_column, data.target_column))
@@ -83,10 +83,10 @@ class TextTask:
     def _new_model(self, tokenizer: Any, sides: Sequence[Sentences], origin: TextModel | None) -> TextModel:
         data, settings = self.config.data, self.config.model.build()
         if origin:
-            tokens = origin.denoiser.network.tokens.clone()
+            tokens = origin.layout.vocabulary.tokens
         else:
-            tokens = torch.from_numpy(commonest_tokens(tokenizer, [*sides[0], *sides[1]], settings.vocabulary))
-        description = {
+            tokens = commonest_tokens(tokenizer, [*sides[0], *sides[1]], settings.vocabulary)
+        description: TextInfo = {
             "source": data.source if is_hub_id(data.source) else None,
             "content": self.fingerprint,
             "tokens": len(tokens),
@@ -95,12 +95,12 @@ class TextTask:
             "guidable": data.source_dropout > 0,
         }
         card = Card.of(self.config, description, origin.card if origin else None)
-        network = TextModel.new_network(card, tokens)
+        model = TextModel(card, self.ranks.device, words=Vocabulary(tokenizer, tokens))
         if origin:
-            copy_weights(origin.denoiser.network, network)
+            copy_weights(origin.denoiser.network, model.denoiser.network)
         elif settings.init != "random":
-            network.take_pretrained(settings.pretrained)
-        return TextModel(card, network, tokenizer, self.ranks.device)
+            model.denoiser.network.take_pretrained(settings.pretrained)
+        return model
 
     def examples(self, request: Request) -> Examples:
         split, layout = self.valid if request.held_out else self.train, self.model.layout
@@ -121,20 +121,20 @@ class TextTask:
             lambda: measure(how, self.model.tokenizer, pairs, [pairs[0].source], None, self.ranks.device)
         )
 
-    def score(self, model: TextModel, sampling: TextSampling, n: int, seed: int, final: bool) -> Scores:
+    def score(self, model: TextModel, sampling: TextSampling, n: int, seed: int, final: bool) -> Scored:
         name, pairs = self.corpus.split(None if final else "valid")
         pairs, how = spread(pairs, n), self.config.eval if final else TextMetrics(metrics=("bleu",))
         texts, effort = write_for(model, pairs, sampling, seed, self.ranks)
+        outputs = texts or [""] * len(pairs)
 
         def scored() -> Scores:
-            outputs = texts or [""] * len(pairs)
-            self._shown = [(pair.source, text, pair.target) for pair, text in zip(pairs[:SHOWN], outputs, strict=False)]
             scores = measure(how, model.tokenizer, pairs, outputs, None, self.ranks.device)
             return scores if texts else {k: math.nan if isinstance(v, float) else v for k, v in scores.items()}
 
-        return self.ranks.on_main(scored) | {"split": name} | effort
+        def preview(stem: Path) -> Path:
+            rows = zip(pairs[:SHOWN], outputs, strict=False)
+            text = "\n".join(f"source     {p.source}\noutput     {o}\nreference  {p.target}\n" for p, o in rows)
+            write_text(stem.with_suffix(".txt"), text)
+            return stem.with_suffix(".txt")
 
-    def preview(self, stem: Path) -> Path:
-        text = "\n".join("source     {}\noutput     {}\nreference  {}\n".format(*row) for row in self._shown)
-        write_text(stem.with_suffix(".txt"), text)
-        return stem.with_suffix(".txt")
+        return Scored(self.ranks.on_main(scored) | {"split": name} | effort, preview)

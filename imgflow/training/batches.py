@@ -43,7 +43,7 @@ def check_divisible(batch_size: int, processes: int) -> None:
 
 
 class Batches:
-    """Micro batches of at most `room`. Threads solve the pairings of the next `ahead` batches meanwhile."""
+    """Micro batches of at most `micro_batch`. Threads solve the pairings of the next `ahead` batches meanwhile."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Batches:
         config: Config,
         ranks: Ranks,
         purpose: str,
-        room: int | None = None,
+        micro_batch: int | None = None,
         ahead: int = 0,
         shared: Pairings | None = None,
     ) -> None:
@@ -60,7 +60,7 @@ class Batches:
         self.objective, self.coupling = config.objective.build(), config.coupling.build()
         self.timing = Timing(config.times.build(), config.schedule.build(), WEIGHTINGS[config.general.weighting])
         self.mine = ranks.share(self.size)
-        self.micro = room or len(self.mine)
+        self.micro = micro_batch or len(self.mine)
         self.group = (self.coupling.group or self.size) if self.coupling.pairs else 1
         first, last = self.mine.start // self.group, math.ceil(self.mine.stop / self.group)
         self.span = range(first * self.group, min(last * self.group, self.size))  # the groups that are touched

@@ -18,10 +18,10 @@ PARTS = 4  # gradients at each time, from as many parts of one batch
 PATH_STEPS = 100
 
 
-def diagnose(loss: Loss, task: Task, config: Config, step: int, room: int) -> dict[str, float]:
-    """Of the live weights, without dropout, with at most `room` samples in the network at once."""
-    room = min(room, math.ceil(config.train.batch_size / PARTS))
-    with Batches(task, config, alone(task.model.device), "diagnostics", room) as batches:
+def diagnose(loss: Loss, task: Task, config: Config, step: int, micro_batch: int) -> dict[str, float]:
+    """Of the live weights, without dropout, with at most `micro_batch` samples in the network at once."""
+    micro_batch = min(micro_batch, math.ceil(config.train.batch_size / PARTS))
+    with Batches(task, config, alone(task.model.device), "diagnostics", micro_batch) as batches:
         parts = batches(step)[:PARTS]
     generator = seeded(config.general.seed, "probes", step, task.model.device)
     independent = task.gaussian_noise and not batches.coupling.pairs
@@ -42,9 +42,9 @@ def _gradient_norms(loss: Loss, parts: list[MicroBatch], batches: Batches) -> di
         norms = []
         for part in parts:
             t = torch.full_like(part.draw.t, time)
-            d = part.draw.d.clamp_max(time / _window(loss))
+            d = part.draw.d.clamp_max(time / loss.objective.calls_in_a_row)
             draw = batches.timing.at(t, d)._replace(probe=part.draw.probe)
-            grads = torch.autograd.grad(loss(part._replace(draw=draw)).mean(), weights, allow_unused=True)
+            grads = torch.autograd.grad(loss(part._replace(draw=draw)).total.mean(), weights, allow_unused=True)
             norms.append(torch.nn.utils.get_total_norm([grad for grad in grads if grad is not None]))
         spread, mean = torch.std_mean(torch.stack(norms), correction=int(len(norms) > 1))
         values |= {f"grad_norm_t{time}": mean, f"grad_norm_cv_t{time}": spread / mean}
@@ -74,7 +74,7 @@ def _path_errors(loss: Loss, part: MicroBatch, generator: torch.Generator) -> di
     examples = part.examples.rows(slice(max(2, 1024 // part.examples.noise[0].numel())))
     model, data, noise = loss.denoiser.bind(examples.condition), loss.denoiser.embed(examples.data), examples.noise
     share = torch.rand(len(data), generator=generator, device=data.device)
-    window = min(_window(loss), PATH_STEPS) if _window(loss) > 1 else 5
+    window = min(loss.objective.calls_in_a_row, PATH_STEPS) if loss.objective.calls_in_a_row > 1 else 5
     bend, end = straightness(model, noise, PATH_STEPS)
     return {
         "J1": terminal_error(model, data, noise, share, 1, PATH_STEPS).mean(),
@@ -82,7 +82,3 @@ def _path_errors(loss: Loss, part: MicroBatch, generator: torch.Generator) -> di
         "J_star": model.norm(end - data).sqrt().mean(),
         "straightness": bend.mean(),
     }
-
-
-def _window(loss: Loss) -> int:
-    return int(getattr(loss.objective, "window", 1))

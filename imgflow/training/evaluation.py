@@ -9,6 +9,7 @@ import torch
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
 from imgflow.models.card import Card, model_in
+from imgflow.models.trained import Trained
 from imgflow.runs.run import Run
 from imgflow.runtime.console import say
 from imgflow.runtime.ranks import Ranks
@@ -36,39 +37,37 @@ class Evaluation:
         return self.task.model.sampling(steps=self.config.eval.steps) if self.config.eval.steps else sampling
 
     @torch.no_grad()
-    def validation_loss(self, room: int) -> dict[str, float]:
+    def validation_loss(self, micro_batch: int) -> dict[str, float]:
         """The objective on held-out data, with the same draws every time."""
         if not self.task.held_out:
             return {}
         average, size = self.task.model.denoiser, self.config.train.batch_size
         loss = Loss(average, average, self.config.objective.build())
         count = min(VALIDATION_BATCHES, math.ceil(self.task.held_out / size))
-        with Batches(self.task, self.config, self.ranks, "validation", room) as batches:
-            total = torch.stack([loss(micro).sum() for index in range(count) for micro in batches(index)]).sum()
+        with Batches(self.task, self.config, self.ranks, "validation", micro_batch) as batches:
+            total = torch.stack([loss(micro).total.sum() for index in range(count) for micro in batches(index)]).sum()
         return {"val/loss": sum(self.ranks.gather(total.item())) / (count * size)}
 
-    def select(self, stop: StopRequest, ema_multiple: float = 1.0) -> tuple[Scores, Path]:
+    def select(self, step: int, stop: StopRequest, ema_multiple: float = 1.0) -> tuple[Scores, Path]:
         """Scores the model as it stands, draws its samples, and keeps it if it is the best."""
+        model, selection = self.task.model.with_card(step=step, ema_multiple=ema_multiple), self.task.selection
         with stop.at_once():
-            scores = self.task.score(self.task.model, self.sampling, self.config.eval.n, SELECTION_SEED, False)
-        step, selection = self.task.model.card.step, self.task.selection
-        samples = self.ranks.on_main(lambda: self.task.preview(self.run.samples(step, ema_multiple)))
-        self.ranks.on_main(lambda: self._keep_if_best(scores, ema_multiple))
-        line = f"step {step:,}" + f", EMA x{ema_multiple:g}" * (ema_multiple != 1)
+            scores, preview = self.task.score(model, self.sampling, self.config.eval.n, SELECTION_SEED, False)
+        samples = self.ranks.on_main(lambda: preview(self.run.samples(step, ema_multiple)))
+        self.ranks.on_main(lambda: self._keep_if_best(model.with_card(scores=scores)))
+        line = f"step {step:,}" if ema_multiple == 1 else f"step {step:,}, EMA x{ema_multiple:g}"
         line += f": {selection.metric} {scores[selection.metric]:.4g} (n={scores['n']:,})"
         say(f"{line}. It can't be best/: {why}" if (why := selection.objection(scores)) else line)
         return scores, samples
 
-    def _keep_if_best(self, scores: Scores, ema_multiple: float) -> None:
+    def _keep_if_best(self, model: Trained) -> None:
         """`best/` itself remembers the score to beat."""
         metric, higher_is_better, _ = self.task.selection
-        new, best, model = scores[metric], self.run.best, self.task.model
-        if not math.isfinite(new) or self.task.selection.objection(scores):
+        new, best = model.card.scores[metric], self.run.best
+        if not math.isfinite(new) or self.task.selection.objection(model.card.scores):
             return
         if best is None or (new > best.scores[metric] if higher_is_better else new < best.scores[metric]):
-            model.card.scores, model.card.ema_multiple = scores, ema_multiple
             model.save(self.run.path / "best")
-            model.card.scores, model.card.ema_multiple = {}, 1.0
 
     def final_scores(self) -> list[Scores]:
         settings = self.config.eval
@@ -76,8 +75,9 @@ class Evaluation:
             return []
         folder = model_in(self.run.path)
         assert folder
-        model = self.task.model.open(folder, Card.read(folder), self.ranks.device)
+        model = type(self.task.model)(Card.read(folder), self.ranks.device, folder)
+        n = settings.n * settings.final_multiple
         return [
-            self.task.score(model, model.sampling(steps=steps), settings.n * settings.final_multiple, FINAL_SEED, True)
+            self.task.score(model, model.sampling(steps=steps), n, FINAL_SEED, True).scores
             for steps in settings.final_steps or [settings.steps]
         ]

@@ -39,10 +39,13 @@ def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, p
             say(_plan(trainer))
             trainer.train(pairings)
         except torch.OutOfMemoryError as error:
-            cure = f"train.micro_batch={trainer.room // 2}" if trainer.room > 1 else "train.gradient_checkpointing=true"
+            cure = (
+                f"train.micro_batch={trainer.micro_batch // 2}"
+                if trainer.micro_batch > 1
+                else "train.gradient_checkpointing=true"
+            )
             raise UserError(
-                f"Out of memory with {trainer.room} samples at once. Run the same command with {cure}: the batch "
-                "stays the same."
+                f"Out of memory with {trainer.micro_batch} samples at once. Run the same command with {cure}."
             ) from error
         except Interrupted:
             raise Interrupted(f"Stopped and saved at step {trainer.step:,}. The same command resumes {run}.") from None
@@ -55,6 +58,7 @@ def _plan(trainer: Trainer) -> str:
     parameters = sum(weight.numel() for weight in learner.denoiser.parameters())
     length = f"{trainer.steps:,} steps" if trainer.steps else f"{config.train.minutes:g} minutes"
     selection = f"by {trainer.task.selection.metric}, every {config.eval.every:,} steps"
+    compiled = ", compiled" if learner.compiled else ""
     return "\n".join(
         [
             f"run       {trainer.run}" + (f", resumed at step {trainer.step:,}" if trainer.step else ""),
@@ -62,8 +66,8 @@ def _plan(trainer: Trainer) -> str:
             f"model     {config.model.name}, {parameters:,} parameters, predicts {config.general.parametrization}",
             f"training  {config.objective.name}, {config.coupling.name} coupling, {config.optimizer.name}, "
             f"{length} at batch {config.train.batch_size}",
-            f"hardware  {ranks.count} x {ranks.device.type}, {learner.precision}{', compiled' * learner.compiled}, "
-            f"{trainer.room} samples at once",
+            f"hardware  {ranks.count} x {ranks.device.type}, {learner.precision}{compiled}, "
+            f"{trainer.micro_batch} samples at once",
             f"best/     {selection if config.eval.every else 'none: evaluation is off'}",
         ]
     )
@@ -76,7 +80,7 @@ def _outcome(trainer: Trainer) -> str:
     if skipped := trainer.monitor.totals.skipped:
         lines.append(f"{skipped} steps were skipped, because their gradient was not finite.")
     if best := run.best:
-        average = f", with EMA x{best.ema_multiple:g}" * (best.ema_multiple != 1)
+        average = f", with EMA x{best.ema_multiple:g}" if best.ema_multiple != 1 else ""
         lines.append(f"Best {metric}: {best.scores[metric]:.4g}, at step {best.step:,}{average}.")
     elif trainer.config.eval.every and trainer.step == trainer.steps:
         lines.append("No checkpoint could be best/, so the run stands for its last/. See the evaluations above.")

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from imgflow.config.resolve import Config
 from imgflow.errors import UserError
 from imgflow.flow import Batch, Objective
-from imgflow.models.denoiser import Denoiser
+from imgflow.models.denoiser import Denoiser, Frozen
+from imgflow.models.trained import Trained
 from imgflow.runtime.hardware import DTYPES, choose_precision
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import derive, reseed_dropout
@@ -18,21 +19,28 @@ from imgflow.training.ema import Averages
 from imgflow.training.optimizers import Optimizer, learning_rate
 
 
+class Losses(NamedTuple):
+    total: Tensor  # one a sample
+    terms: dict[str, Tensor]  # each summed over the samples, without gradient
+
+
 class Loss(nn.Module):
     """All of a step's network calls inside one `forward`, as DDP and the compiler need."""
 
     def __init__(self, denoiser: Denoiser, teacher: Denoiser, objective: Objective) -> None:
         super().__init__()
-        self.denoiser, self.objective = denoiser, objective
-        self.bind_teacher = teacher.bind  # not a submodule: it neither trains nor is exchanged
+        self.denoiser, self.teacher, self.objective = denoiser, Frozen(teacher), objective
 
-    def forward(self, micro: MicroBatch) -> Tensor:
+    def forward(self, micro: MicroBatch) -> Losses:
         examples, condition = micro.examples, micro.examples.condition
         batch = Batch(self.denoiser.embed(examples.data), examples.noise, *micro.draw, micro.start)
-        loss = self.objective.loss(self.denoiser.bind(condition), batch, self.bind_teacher(condition))
-        if loss.shape != batch.t.shape:
-            raise UserError(f"An objective returns one loss a sample, of shape (B,), not {tuple(loss.shape)}.")
-        return loss + self.denoiser.penalty(examples.data, condition)
+        terms = self.objective.terms(self.denoiser.bind(condition), batch, self.teacher.module.bind(condition))
+        terms = terms | self.denoiser.terms(examples.data, condition)
+        for term in terms.values():
+            if term.shape != batch.t.shape:
+                raise UserError(f"An objective returns one loss a sample, of shape (B,), not {tuple(term.shape)}.")
+        sums = {name: term.detach().sum() for name, term in terms.items() if len(terms) > 1}
+        return Losses(torch.stack(list(terms.values())).sum(0), sums)
 
 
 class Outcome(NamedTuple):
@@ -41,6 +49,7 @@ class Outcome(NamedTuple):
     losses: Tensor
     t: Tensor
     grad_norm: Tensor
+    terms: dict[str, Tensor]
 
 
 class LossScale:
@@ -54,13 +63,13 @@ class LossScale:
 
 
 class Learner:
-    def __init__(self, config: Config, average: Denoiser, ranks: Ranks) -> None:
+    def __init__(self, config: Config, model: Trained, ranks: Ranks) -> None:
+        average = model.denoiser
         self.config, self.ranks, self.average = config, ranks, average
         self.settings, objective = config.optimizer.build(), config.objective.build()
         if objective.differentiates_network:
             average.allow_forward_derivatives()
         self.denoiser = deepcopy(average).train()
-        average.requires_grad_(False)
         self.precision = choose_precision(config.train.precision, ranks.device, average.prefers_fp32)
         self.denoiser.compute_dtype = DTYPES[self.precision]
         self.denoiser.recompute = config.train.gradient_checkpointing
@@ -72,7 +81,8 @@ class Learner:
         self.compiled = {"auto": pays, "true": True, "false": False}[config.train.compile]
         self.forward = torch.compile(self.distributed) if self.compiled else self.distributed
         muon_dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        self.optimizer = Optimizer(self.denoiser, self.denoiser.hidden_matrices(), self.settings, muon_dtype)
+        hidden = model.backbone.hidden_matrices(self.denoiser.network)
+        self.optimizer = Optimizer(self.denoiser, hidden, self.settings, muon_dtype)
         self.ema = Averages(average, self.denoiser, config.ema, config.train.batch_size)
 
     def learning_rate(self, step: int, steps: int | None) -> float:
@@ -86,13 +96,15 @@ class Learner:
             with ranks.accumulating(self.distributed, more=micro is not micro_batches[-1]):
                 loss = self.forward(micro)
                 # DDP averages over the processes; the normaliser is the global batch.
-                (loss.sum() * (scale * ranks.count / batch_size)).backward()
-            losses.append(loss.detach())
+                (loss.total.sum() * (scale * ranks.count / batch_size)).backward()
+            losses.append(loss)
         grad_norm = self.optimizer.step(self.learning_rate(step, steps), scale)
         if self.scale:
             self.scale.update(grad_norm)
         self.ema.update(step)
-        return Outcome(torch.cat(losses), torch.cat([micro.draw.t for micro in micro_batches]), grad_norm)
+        terms = {name: torch.stack([loss.terms[name] for loss in losses]).sum() for name in losses[0].terms}
+        t = torch.cat([micro.draw.t for micro in micro_batches])
+        return Outcome(torch.cat([loss.total.detach() for loss in losses]), t, grad_norm, terms)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: a checkpoint is copied out of them, and back into them."""

@@ -19,7 +19,7 @@ from imgflow.training.batches import Batches, Pairings
 from imgflow.training.diagnostics import diagnose
 from imgflow.training.evaluation import Evaluation
 from imgflow.training.learner import Learner
-from imgflow.training.memory import choose_room
+from imgflow.training.memory import choose_micro_batch
 from imgflow.training.monitor import Monitor, Totals
 from imgflow.training.task import Task
 
@@ -38,8 +38,8 @@ class Trainer:
 
     def __init__(self, config: Config, task: Task, run: Run, ranks: Ranks, began: float) -> None:
         self.config, self.task, self.run, self.ranks, self.began = config, task, run, ranks, began
-        self.learner = Learner(config, task.model.denoiser, ranks)
-        self.room = choose_room(self.learner.loss, task, config, ranks)
+        self.learner = Learner(config, task.model, ranks)
+        self.micro_batch = choose_micro_batch(self.learner.loss, task, config, ranks)
         self.evaluation = Evaluation(task, config, run, ranks)
         self.checkpoints, self.stop = Checkpoints(run.path), StopRequest()
         self.journal: Journal | None = None  # the main process's
@@ -68,7 +68,7 @@ class Trainer:
     def train(self, pairings: Pairings | None = None) -> None:
         with ExitStack() as stack, self.stop, tf32(True):
             self.ranks.on_main(lambda: self._open(stack))
-            batches = Batches(self.task, self.config, self.ranks, "train", self.room, BATCHES_AHEAD, pairings)
+            batches = Batches(self.task, self.config, self.ranks, "train", self.micro_batch, BATCHES_AHEAD, pairings)
             stack.enter_context(batches)
             self.progress = stack.enter_context(Progress("training", self.steps, "step", self.step))
             if self.step:
@@ -86,8 +86,8 @@ class Trainer:
             self.ranks.on_main(lambda: self.run.write_result("finished", self.step, scores))
 
     def _open(self, stack: ExitStack) -> None:
-        self.run.write_config(self.config, self.task.fingerprint)
         self.run.reopen()
+        self.run.write_config(self.config, self.task.fingerprint)
         self.journal = stack.enter_context(closing(Journal(self.run.path, self.step)))
 
     def _due(self, every: int) -> bool:
@@ -170,24 +170,23 @@ class Trainer:
         self.saved_at = time.monotonic()
 
     def _save_last(self) -> None:
-        self.task.model.card.step = self.step
-        self.ranks.on_main(lambda: self.task.model.save(self.run.path / "last"))
+        self.ranks.on_main(lambda: self.task.model.with_card(step=self.step).save(self.run.path / "last"))
 
     def _report(self) -> None:
         train, tags = self.config.train, dict[str, Any]()
         evaluate, last = self._evaluation_due(), self.step == self.steps
         if evaluate or last or self._due(train.validate_every):
-            tags |= self.evaluation.validation_loss(self.room)
+            tags |= self.evaluation.validation_loss(self.micro_batch)
         if self._due(train.diagnose_every):
             loss = self.learner.loss
-            tags |= self.ranks.on_main(lambda: diagnose(loss, self.task, self.config, self.step, self.room))
+            tags |= self.ranks.on_main(lambda: diagnose(loss, self.task, self.config, self.step, self.micro_batch))
         samples, metric = None, self.task.selection.metric
         if evaluate:
-            scores, samples = self.evaluation.select(self.stop)
+            scores, samples = self.evaluation.select(self.step, self.stop)
             tags |= {f"eval/{name}": value for name, value in scores.items()}
         for multiple in self.config.ema.others if evaluate and last else ():
             with self.learner.ema.in_place(multiple):
-                tags[f"ema/{metric}_x{multiple:g}"] = self.evaluation.select(self.stop, multiple)[0][metric]
+                tags[f"ema/{metric}_x{multiple:g}"] = self.evaluation.select(self.step, self.stop, multiple)[0][metric]
         self._write(tags, samples)
         self.monitor.restart()
 

@@ -14,7 +14,7 @@ CPU_VALUES = 16 * 3 * 32 * 32  # a CPU loses speed with more, and gives no error
 HEADROOM = 0.15  # of a GPU's memory, for the optimizer's scratch, evaluation and fragmentation
 
 
-def choose_room(loss: Loss, task: Task, config: Config, ranks: Ranks) -> int:
+def choose_micro_batch(loss: Loss, task: Task, config: Config, ranks: Ranks) -> int:
     """`train.micro_batch`, within this process's share of the batch."""
     share, wanted = len(ranks.share(config.train.batch_size)), config.train.micro_batch
     if wanted != "auto":
@@ -23,18 +23,18 @@ def choose_room(loss: Loss, task: Task, config: Config, ranks: Ranks) -> int:
         values = task.examples(Request(0, 1, slice(None), 0, torch.Generator(), held_out=False)).noise.numel()
         return math.ceil(share / math.ceil(share * values / CPU_VALUES))
     reserve = int(HEADROOM * torch.cuda.mem_get_info(ranks.device)[1])
-    return largest_room(loss, task, config, ranks, reserve)
+    return largest_micro_batch(loss, task, config, ranks, reserve)
 
 
-def largest_room(loss: Loss, task: Task, config: Config, ranks: Ranks, reserve: int) -> int:
+def largest_micro_batch(loss: Loss, task: Task, config: Config, ranks: Ranks, reserve: int) -> int:
     """Halves the share until a gradient can be taken with `reserve` bytes to spare. No weight or gradient changes."""
-    room, weights = len(ranks.share(config.train.batch_size)), [w for w in loss.parameters() if w.requires_grad]
-    while room > 1:
+    micro_batch, weights = len(ranks.share(config.train.batch_size)), [w for w in loss.parameters() if w.requires_grad]
+    while micro_batch > 1:
         try:
             _spare = torch.empty(reserve, dtype=torch.uint8, device=ranks.device)
-            with Batches(task, config, ranks, "memory", room) as batches:
-                torch.autograd.grad(loss(batches(0)[0]).sum(), weights, allow_unused=True)
+            with Batches(task, config, ranks, "memory", micro_batch) as batches:
+                torch.autograd.grad(loss(batches(0)[0]).total.sum(), weights, allow_unused=True)
             break
         except torch.OutOfMemoryError:
-            room, _spare = math.ceil(room / 2), torch.empty(0)
-    return room
+            micro_batch, _spare = math.ceil(micro_batch / 2), torch.empty(0)
+    return micro_batch

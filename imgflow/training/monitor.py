@@ -20,6 +20,7 @@ class Totals:
     norms: list[float] = field(default_factory=list)  # of the steps that were not skipped
     loss_sums: list[float] = field(default_factory=lambda: [0.0] * BINS)
     loss_counts: list[float] = field(default_factory=lambda: [0.0] * BINS)
+    term_sums: dict[str, float] = field(default_factory=dict)
     skipped: int = 0  # over the whole run
     skipped_in_a_row: int = 0
 
@@ -33,7 +34,8 @@ class Monitor:
         """Reads the pending steps back from the device. Every process calls it."""
         if not self.pending:
             return
-        losses, t, norms = (torch.stack(part).cpu().double().numpy() for part in zip(*self.pending, strict=True))
+        names, rows = list(self.pending[0].terms), ((*step[:3], *step.terms.values()) for step in self.pending)
+        losses, t, norms, *terms = (torch.stack(part).cpu().double().numpy() for part in zip(*rows, strict=True))
         self.pending.clear()
         totals, finite = self.totals, np.isfinite(norms)
         totals.steps += len(norms)
@@ -45,6 +47,8 @@ class Monitor:
         mine = np.stack([np.bincount(bins, losses[finite].ravel(), BINS), np.bincount(bins, None, BINS)])
         sums = sum(self.ranks.gather(mine), np.array([totals.loss_sums, totals.loss_counts]))
         totals.loss_sums, totals.loss_counts = sums.tolist()
+        for name, term in zip(names, terms, strict=True):
+            totals.term_sums[name] = sum(self.ranks.gather(float(term[finite].sum())), totals.term_sums.get(name, 0.0))
 
     def tags(self) -> dict[str, float]:
         """Complete on the main process only."""
@@ -63,6 +67,7 @@ class Monitor:
             "train/grad_norm_cv": float(norms.std() / (norms.mean() or 1)),
             "train/clipped": float((norms > (self.clip or np.inf)).mean()),
         }
+        tags |= {f"loss_terms/{name}": total / sum(totals.loss_counts) for name, total in totals.term_sums.items()}
         for i, (total, count) in enumerate(zip(totals.loss_sums, totals.loss_counts, strict=True)):
             if count:
                 tags[f"loss_by_t/{i / BINS:.1f}-{(i + 1) / BINS:.1f}"] = total / count

@@ -1,6 +1,6 @@
 """All that the trainer knows of images, points or text."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -61,6 +61,11 @@ class Selection(NamedTuple):
         return next(over, None)
 
 
+class Scored(NamedTuple):
+    scores: Scores
+    preview: Callable[[Path], Path]  # on the main process, writes some of the samples to this stem with a suffix
+
+
 class Task(Protocol):
     fingerprint: str  # of the data's content
     selection: Selection
@@ -80,8 +85,5 @@ class Task(Protocol):
     def prepare_evaluation(self) -> None:
         """Fetches what scoring needs, so that a run that can't be scored fails before its first step."""
 
-    def score(self, model: Any, sampling: Any, n: int, seed: int, final: bool) -> Scores:
-        """Called by every process; all get the result."""
-
-    def preview(self, stem: Path) -> Path:
-        """Writes some of the samples that were last scored, to `stem` with a suffix of .png or .txt."""
+    def score(self, model: Any, sampling: Any, n: int, seed: int, final: bool) -> Scored:
+        """Called by every process; all get the scores."""

@@ -19,8 +19,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import imgflow
+from imgflow.api.tasks import resolve
 from imgflow.cli.main import main as command
-from imgflow.config.resolve import resolve
 from imgflow.images.data.dataset import load_images
 from imgflow.images.data.settings import ImageData
 from imgflow.images.task import ImageTask
@@ -52,7 +52,7 @@ def overhead():
     settings = {"data.source": pictures(5000), "data.size": 32, "model": "unet_small"}
     config, ranks = resolve("images", settings), alone()
     task, train = ImageTask(config, ranks), config.train
-    learner, batches = Learner(config, task.model.denoiser, ranks), Batches(task, config, ranks, "train")
+    learner, batches = Learner(config, task.model, ranks), Batches(task, config, ranks, "train")
     monitor = Monitor(ranks, train.batch_size, 1.0, Totals())
     outcome = learner.step(1, None, batches(0))
     step = np.mean([seconds(lambda micro: learner.step(1, None, micro).grad_norm.item(), batches(i)) for i in range(5)])

@@ -23,10 +23,8 @@ def peer_run(steps, window, parametrization):
     import torch
     from torchcfm.optimal_transport import OTPlanSampler
 
-    from imgflow.flow import Batch, Model, Timing, Unrolled
-    from imgflow.flow.parametrizations import PARAMETRIZATIONS
-    from imgflow.points.model import PointNetwork
-    from imgflow.points.settings import Mlp
+    from imgflow.flow import PARAMETRIZATIONS, Batch, Model, Timing, Unrolled
+    from imgflow.points.model import Mlp, PointNetwork
     from imgflow.points.shapes import draw_shape
 
     network, objective, generator = PointNetwork(Mlp(), False), Unrolled(window=window), torch.Generator()

@@ -12,8 +12,8 @@ import time
 import numpy as np
 import torch
 
+from imgflow.api.tasks import resolve
 from imgflow.config.recipes import parse_arguments
-from imgflow.config.resolve import resolve
 from imgflow.runtime.ranks import alone
 from imgflow.text.metrics.scoring import spread
 from imgflow.text.task import TextTask
@@ -27,7 +27,7 @@ def side(settings, buckets, steps):
     task = TextTask(config, ranks)
     by_length = np.argsort(task.train.lengths, kind="stable")
     task.train.batch = lambda index, size, _: by_length[int((index + 0.5) / steps * len(by_length)) :][:size].tolist()
-    return task, Learner(config, task.model.denoiser, ranks), Batches(task, config, ranks, "train")
+    return task, Learner(config, task.model, ranks), Batches(task, config, ranks, "train")
 
 
 def seconds(work, *arguments):

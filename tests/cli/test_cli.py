@@ -12,6 +12,13 @@ def test_the_first_help_imports_no_torch():
     assert done.returncode == 0 and all(name in done.stdout for name in COMMANDS)
 
 
+def test_the_help_of_train_imports_no_model_library():
+    heavy = "{'diffusers.models', 'transformers.models.bert.modeling_bert', 'ot', 'sklearn', 'matplotlib'}"
+    script = f"import sys, imgflow.cli.main as m; m.main(['train', '-h']); assert not {heavy} & set(sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0 and "model.channels" in done.stdout
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help_with_examples(cli, name):
     assert f"examples:\n  imgflow {name}" in cli(name, "--help").out

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from imgflow import UserError
+from imgflow.api.tasks import resolve
 from imgflow.config.combinations import check
-from imgflow.config.recipes import names_in, parse_arguments, swept
-from imgflow.config.resolve import resolve
+from imgflow.config.recipes import names_in, parse_arguments, shipped, swept
 
 
 def config(*words):
@@ -17,16 +17,29 @@ def test_every_recipe_is_valid(recipe):
     check(resolve(recipe, {"data.source": "circle" if recipe.startswith("points") else "somewhere"}))
 
 
-@pytest.mark.parametrize("recipe", ["cifar10", "celeba64"])
-def test_the_full_length_recipes_have_the_published_settings(recipe):
-    settings = resolve(recipe, {}).settings
-    expected = {
-        **{"parametrization": "field", "coupling.name": "ot", "times.mean": -1.2, "times.sigma": 1.2},
-        **{"train.batch_size": 512, "optimizer.lr": 1e-4, "optimizer.betas": (0.9, 0.95), "model.dropout": 0.3},
-        **{"sample.solver": "heun", "sample.steps": 50, "sample.grid": "karras", "eval.features": "inception"},
-    }
-    assert {key: settings[key] for key in expected} == expected
-    assert 0.5 ** (512 / settings["ema.half_life"]) == pytest.approx(0.999, abs=1e-6)
+def test_a_typo_in_a_shipped_recipe_is_refused(monkeypatch):
+    for typo in ("objective.windw", "objective.shortcut.shar", "model.widht", "train.stps"):
+        monkeypatch.setattr("imgflow.config.resolve.shipped", lambda name, key=typo: shipped(name) | {key: 1})
+        with pytest.raises(UserError, match=f"no key {typo}"):
+            config("recipe=points", "model=torch.nn:Identity")
+
+
+def test_an_option_written_for_a_choice_waits_for_it_and_reaches_no_stranger():
+    Path("mine.py").write_text(
+        "from dataclasses import dataclass\nimport torch\nfrom imgflow import flow\n"
+        "class Net(torch.nn.Module):\n    def __init__(self, shape, width: int = 7): ...\n"
+        "@dataclass(frozen=True)\nclass Other(flow.Objective):\n    share: float = 0.9\n"
+        "class Child(flow.Shortcut): ...\n"
+    )
+    shares = [config("recipe=points", f"objective={name}") for name in ("shortcut", "mine.py:Child", "mine.py:Other")]
+    assert [found.objective.options["share"] for found in shares] == [0.25, 0.25, 0.9]
+    assert config("recipe=points", "model=mine.py:Net").model.options == {"width": 7}
+
+
+def test_a_preset_beats_the_recipe_and_loses_to_the_user():
+    chosen = config("recipe=cifar10", "objective=meanflow", "times.sigma=2")
+    assert (chosen.times.options["mean"], chosen.times.options["sigma"]) == (-0.6, 2)
+    assert chosen.model.options["time_scale"] == 4 != config("recipe=cifar10").model.options["time_scale"]
 
 
 @pytest.mark.parametrize(
@@ -39,6 +52,8 @@ def test_the_full_length_recipes_have_the_published_settings(recipe):
         ("train=5", "It is a section"),
         ("train.steps=many", "a whole number"),
         ("train.steps=2.5", "a whole number"),
+        ("train.steps=true", "a whole number"),
+        ("model.channels=[8,a]", "a list such as"),
         ("train.steps=0", "at least 1"),
         ("optimizer.lr=nan", "a number"),
         ("optimizer.betas=[0.9]", "two numbers"),
@@ -51,7 +66,7 @@ def test_the_full_length_recipes_have_the_published_settings(recipe):
         ("objective=unrolled objective.window=1 objective.straighten=1", "window of 2 or more"),
         ("objective=unrolled objective.window=6 schedule=curriculum schedule.start=5", "longer than the whole path"),
         ("objective=shortcut weighting=smooth", "0 at t = 1"),
-        ("objective=meanflow parametrization=direct", "d = 0"),
+        ("objective=meanflow parametrization=direct sample.solver=euler", "d = 0"),
         ("objective=meanflow train.gradient_checkpointing=true", "differentiates"),
         ("schedule=geometric", "no effect"),
         ("objective.variance=1 objective.variance_estimate=hutchinson", "independent Gaussian"),
@@ -123,8 +138,6 @@ def test_sweeps_follow_hydras_grammar():
 
 def test_it_works_inside_a_hydra_application(tmp_path):
     from hydra import compose, initialize_config_dir
-
-    from imgflow.config.recipes import shipped
 
     (tmp_path / "app.yaml").write_text("answer: 42")
     shipped.cache_clear()

@@ -7,7 +7,7 @@ from diffusers import DiffusionPipeline, UNet2DModel
 from kit import tiny, train
 
 import imgflow
-from imgflow.config.resolve import resolve
+from imgflow.api.tasks import resolve
 from imgflow.images.data.augment import distort, mirror, mirrors
 from imgflow.images.task import ImageTask
 from imgflow.runtime.ranks import alone

@@ -5,8 +5,7 @@ import torch
 from diffusers import UNet2DModel
 
 from imgflow.images.networks.layers import Dropout, speed_up
-from imgflow.images.networks.unet import unet_config
-from imgflow.images.settings import UNet
+from imgflow.images.networks.unet import UNet, unet_config
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-4), (True, 0.05)])

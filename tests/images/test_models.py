@@ -16,11 +16,11 @@ from PIL import Image
 
 import imgflow
 from imgflow import UserError
-from imgflow.config.resolve import resolve
+from imgflow.api.tasks import resolve
 from imgflow.flow import euler
 from imgflow.images import model as image_model
-from imgflow.images.model import to_uint8
-from imgflow.images.networks.unet import ImageNetwork, unet_config
+from imgflow.images.codecs import Pixels
+from imgflow.models.backbones import Inputs
 from imgflow.runs.journal import read_log
 
 
@@ -41,7 +41,7 @@ def ddpm(tmp_path_factory):
 @pytest.mark.parametrize("size", [32, 64])
 def test_the_unet_has_the_published_size_and_starts_at_zero(size):
     settings = resolve("cifar10", {}).model.build()
-    network = ImageNetwork(unet_config(settings, size, 3), settings, False, 0, False)
+    network = settings.build(Inputs((3, size, size), False))
     assert sum(weight.numel() for weight in network.parameters()) == 35_746_307
     assert not network.unet.conv_out.weight.any() and not network.unet.mid_block.resnets[0].conv2.weight.any()
     assert network.unet.conv_in.weight.is_contiguous(memory_format=torch.channels_last)
@@ -68,7 +68,7 @@ def test_stock_diffusers_samples_the_same_images(run):
     x = model.noise(0, range(4))
     for t in scheduler.timesteps:
         x = scheduler.step(unet(x, t).sample, t, x).prev_sample
-    assert gap(to_uint8(x), model.sample(4, steps=5, solver="euler")) <= 1
+    assert gap(Pixels().decode(x), model.sample(4, steps=5, solver="euler")) <= 1
     assert DiffusionPipeline.from_pretrained(folder)(num_inference_steps=2).images[0].size == (8, 8)
 
 
@@ -125,7 +125,7 @@ def test_inverting_and_sampling_again_returns_the_image(run):
     model = imgflow.load(run)
     real = torch.tensor(load_images(ImageData("digits", 8)).train[:4]).permute(0, 3, 1, 2)
     noise = model.invert(real, steps=60)
-    assert gap(model.sample(noise=noise, steps=60, solver="heun"), real) <= 3 < gap(to_uint8(noise), real)
+    assert gap(model.sample(noise=noise, steps=60, solver="heun"), real) <= 3 < gap(Pixels().decode(noise), real)
 
 
 def test_labels_steer_and_guidance_steers_further(cli):

@@ -11,13 +11,13 @@ from PIL import Image, ImageFilter
 
 import imgflow
 from imgflow import UserError
-from imgflow.config.resolve import resolve
+from imgflow.api.tasks import resolve
 from imgflow.images.data import holdout
 from imgflow.images.data.dataset import load_images
 from imgflow.images.data.settings import ImageData
 from imgflow.images.metrics import copies
-from imgflow.images.model import ImageModel, from_uint8
-from imgflow.images.networks.unet import ImageNetwork, unet_config
+from imgflow.images.model import ImageModel
+from imgflow.models.backbones import Inputs
 from imgflow.runs.journal import read_log
 
 SMALL = tiny(data__source="mine", data__size=8, data__limit=None, eval__features="pixels", model="unet_tiny")
@@ -86,7 +86,7 @@ def test_a_checkpoint_that_copies_is_never_best(monkeypatch, capsys, from_step, 
     pictures, generate = torch.tensor(load_images(ImageData("mine", 8)).train).movedim(3, 1), ImageModel.generate
 
     def copying(model, rows, *others):
-        return [from_uint8(pictures[:8])] if model.card.step >= from_step else generate(model, rows, *others)
+        return [model.codec.encode(pictures[:8])] if model.card.step >= from_step else generate(model, rows, *others)
 
     monkeypatch.setattr(ImageModel, "generate", copying)
     run = imgflow.train("images", SMALL | {"eval.every": 2})
@@ -115,7 +115,7 @@ def test_a_handful_of_pictures_still_trains():
 def test_the_unet_follows_the_size(size):
     settings = resolve("images", {"data.source": "mine", "data.size": size}).model.build()
     with torch.device("meta"):
-        network = ImageNetwork(unet_config(settings, size, 3), settings, False, 0, False)
+        network = settings.build(Inputs((3, size, size), False))
     parameters = sum(weight.numel() for weight in network.parameters())
     assert 4 <= size >> len(settings.channels) - 1 < 8 and len(settings.attention) == 1
     assert parameters == 35_746_307 if size == 32 else 25e6 < parameters < 50e6

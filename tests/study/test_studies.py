@@ -1,11 +1,13 @@
 import csv
+import math
 from pathlib import Path
 
 import pytest
 from kit import assert_same, state, tiny, train, words
 
 from imgflow import flow
-from imgflow.config.recipes import names_in
+from imgflow.api.tasks import resolve
+from imgflow.config.recipes import ROOT, names_in, read_yaml
 from imgflow.runs.run import Run
 from imgflow.study.plan import plan_study
 from imgflow.training import loop
@@ -19,7 +21,6 @@ rows:
   unrolled: {objective: unrolled, schedule: geometric}
 """
 SETTINGS = words(tiny("points", train__steps=10))
-RUNS = {"table1": 80, "table2": 7, "table3": 320, "table5": 100, "text_table1": 6, "text_table2": 6}
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +39,10 @@ def table(folder):
 @pytest.mark.parametrize("name", names_in("study"))
 def test_every_shipped_study_plans_valid_distinct_runs(name):
     members = plan_study(name, {"data.source": "pairs.csv"} if name == "text_small_steps" else {}).members
-    assert len({member.settings["run_dir"] for member in members}) == RUNS.get(name, len(members)) > 1
+    runs = [resolve(None, {key: value for key, value in m.settings.items() if key != "run_dir"}) for m in members]
+    study = read_yaml(ROOT / "study" / f"{name}.yaml")
+    cells = len(study.get("rows", [1])) * math.prod(map(len, study.get("grid", {}).values()))
+    assert len({str(run.settings) for run in runs}) == len({m.settings["run_dir"] for m in members}) == cells > 1
 
 
 def test_a_study_shares_pairings_goes_past_a_divergence_and_skips_what_has_ended(cli, monkeypatch):

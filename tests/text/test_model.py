@@ -10,7 +10,7 @@ from kit import words
 
 import imgflow
 from imgflow import UserError
-from imgflow.config.resolve import resolve
+from imgflow.api.tasks import resolve
 from imgflow.flow import X0
 from imgflow.flow.model import Call
 from imgflow.runtime.ranks import Ranks
@@ -35,7 +35,7 @@ PAPER = {
 def prepared(recipe, text_settings, **changes):
     config = resolve(recipe, text_settings | {key.replace("__", "."): value for key, value in changes.items()})
     task = TextTask(config, RANKS)
-    return task, Learner(config, task.model.denoiser, RANKS), Batches(task, config, RANKS, "train")
+    return task, Learner(config, task.model, RANKS), Batches(task, config, RANKS, "train")
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +153,7 @@ def test_the_rounding_loss_is_eq_10_at_every_position(text_settings):
     weight = torch.cat([condition["source"] != BLANK, condition["weight"]], 1)
     each = -(table[symbols] @ table.T).log_softmax(2).gather(2, symbols[..., None])[..., 0]
     torch.testing.assert_close(
-        learner.denoiser.penalty(condition["target"], condition), (each * weight).sum(1) / weight.sum(1)
+        learner.denoiser.terms(condition["target"], condition)["rounding"], (each * weight).sum(1) / weight.sum(1)
     )
 
 
@@ -208,7 +208,7 @@ def test_the_papers_fixed_length_gives_the_same_loss(text_settings):
             fixed = micro
             assert micro.examples.condition["source"].shape[1] + micro.examples.noise.shape[1] in (127, 128)
         noise = fixed.examples.noise[:, : micro.examples.noise.shape[1]]
-        losses.append(learner.loss(fixed._replace(examples=replace(micro.examples, noise=noise))))
+        losses.append(learner.loss(fixed._replace(examples=replace(micro.examples, noise=noise))).total)
     torch.testing.assert_close(*losses)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from kit import assert_same, state, tiny, train, weights
 
-from imgflow.config.resolve import resolve
+from imgflow.api.tasks import resolve
 from imgflow.images.task import ImageTask
 from imgflow.runs.journal import read_log
 from imgflow.runtime.ranks import alone
@@ -34,15 +34,15 @@ def test_the_other_averages_resume():
 def test_an_automatic_micro_batch_is_the_largest_half_that_fits(monkeypatch):
     config, ranks = resolve("digits", tiny(train__batch_size=20, train__micro_batch="auto")), alone("cpu")
     task = ImageTask(config, ranks)
-    loss = Learner(config, task.model.denoiser, ranks).loss
+    loss = Learner(config, task.model, ranks).loss
 
     def six_fit(_, inputs):
         if len(inputs[0]) > 6:
             raise torch.OutOfMemoryError
 
-    assert memory.largest_room(loss, task, config, ranks, 1) == 20
+    assert memory.largest_micro_batch(loss, task, config, ranks, 1) == 20
     loss.denoiser.register_forward_pre_hook(six_fit)
-    assert memory.largest_room(loss, task, config, ranks, 1) == 5
+    assert memory.largest_micro_batch(loss, task, config, ranks, 1) == 5
     assert all(weight.grad is None for weight in loss.parameters())
 
 

@@ -78,7 +78,11 @@ def test_watching_a_run_does_not_change_it(coupling):
 def test_best_is_chosen_by_the_score_and_never_by_nan(monkeypatch):
     scores = iter([math.nan, 5.0, 2.0, math.nan, 3.0])
     original = ImageTask.score
-    monkeypatch.setattr(ImageTask, "score", lambda *given: original(*given) | {"fd_pixels": next(scores, 0.0)})
+    monkeypatch.setattr(
+        ImageTask,
+        "score",
+        lambda *given: (found := original(*given))._replace(scores=found.scores | {"fd_pixels": next(scores, 0.0)}),
+    )
     run = train(run_dir="a", train__steps=5, eval__every=1, optimizer__decay=0)
     assert (run.best.step, run.best.scores["fd_pixels"]) == (3, 2.0)
     shorter = train(run_dir="b", train__steps=3, eval__every=0, optimizer__decay=0)

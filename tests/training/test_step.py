@@ -10,9 +10,8 @@ from kit import assert_same, state, tiny, train
 from torch import nn
 
 from imgflow import UserError
-from imgflow.api.tasks import parts_of
+from imgflow.api.tasks import resolve, spec_of
 from imgflow.config import schema
-from imgflow.config.resolve import resolve
 from imgflow.runtime import hardware
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import epoch_indices
@@ -26,12 +25,14 @@ CPU = torch.device("cpu")
 
 def prepared(recipe="digits", **changes):
     config = resolve(recipe, tiny(recipe, **changes))
-    return config, parts_of(config.general.task).task(config, Ranks(CPU))
+    return config, spec_of(config.general.task).task(config, Ranks(CPU), None)
 
 
-def joined(task, config, count, room=None):
+def joined(task, config, count, micro_batch=None):
     micros = [
-        micro for rank in range(count) for micro in Batches(task, config, Ranks(CPU, rank, count), "train", room)(3)
+        micro
+        for rank in range(count)
+        for micro in Batches(task, config, Ranks(CPU, rank, count), "train", micro_batch)(3)
     ]
     return [
         torch.cat(part)
@@ -149,7 +150,7 @@ def test_with_gradient_checkpointing_a_long_window_keeps_less_than_one_plain_ste
         config, task = prepared(
             objective="unrolled", objective__window=window, train__gradient_checkpointing=checkpointing
         )
-        learner, sizes = Learner(config, task.model.denoiser, Ranks(CPU)), []
+        learner, sizes = Learner(config, task.model, Ranks(CPU)), []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
             learner.loss(Batches(task, config, Ranks(CPU), "train")(0)[0])
         return sum(sizes)
@@ -159,7 +160,7 @@ def test_with_gradient_checkpointing_a_long_window_keeps_less_than_one_plain_ste
 
 def test_an_image_step_compiles_once_as_one_graph():
     config, task = prepared(data__labels=True, model__dropout=0.1)
-    learner, graphs = Learner(config, task.model.denoiser, Ranks(CPU)), []
+    learner, graphs = Learner(config, task.model, Ranks(CPU)), []
     learner.forward = torch.compile(
         learner.loss, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
     )
@@ -174,7 +175,7 @@ def test_a_step_reads_nothing_back_to_the_host(optimizer):
     from torch.utils._python_dispatch import TorchDispatchMode
 
     config, task = prepared(optimizer=optimizer, objective="shortcut", data__labels=True, data__augment="flip")
-    learner, operations = Learner(config, task.model.denoiser, Ranks(CPU)), set()
+    learner, operations = Learner(config, task.model, Ranks(CPU)), set()
 
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):

@@ -52,8 +52,17 @@ def distort(x: Tensor, probability: float, request: Request) -> tuple[Tensor, Te
     points = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), 2)
     grid = _apply(chain[:, None, None], points + shift[:, None, None] / 4)
     changed = nn.functional.grid_sample(x, grid, "bicubic", "reflection", align_corners=False).clamp(-1, 1)
-    told = [flip_x, flip_y, zoom, turn.cos() - 1, turn.sin(), stretch * axis.cos(), stretch * axis.sin(), *shift.T]
-    return changed, torch.stack(told, 1)
+    parameters = [
+        flip_x,
+        flip_y,
+        zoom,
+        turn.cos() - 1,
+        turn.sin(),
+        stretch * axis.cos(),
+        stretch * axis.sin(),
+        *shift.T,
+    ]
+    return changed, torch.stack(parameters, 1)
 
 
 def _rotation(angle: Tensor) -> Tensor:

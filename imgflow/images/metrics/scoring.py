@@ -1,10 +1,10 @@
 """FID and its relatives, through torch-fidelity. Each process extracts its share, and only features are kept."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from imgflow.images.data.holdout import Rows
 from imgflow.images.metrics.copies import CopyCheck, Findings
 from imgflow.images.metrics.features import DISTANCES, Extractor, gather_features
 from imgflow.images.metrics.reference import Pictures, Statistics
-from imgflow.images.model import ImageModel, to_uint8
+from imgflow.images.model import ImageModel
 from imgflow.images.output import write_grid
 from imgflow.runtime.files import fingerprint
 from imgflow.runtime.ranks import Ranks
@@ -37,15 +37,26 @@ class Real:
     augment: str = "none"
 
 
+class Measured(NamedTuple):
+    scores: Scores
+    shown: Tensor  # the first samples
+    findings: Findings  # whole on the main process only
+
+    def draw_nearest(self, path: Path) -> None:
+        """The samples that lie closest to a training picture, each with that picture on its right."""
+        if self.findings.pairs:
+            write_grid(self.findings.pictures, path, columns=8)
+
+
 class Scorer:
-    """Scores `n` samples. Every process calls `score`, and the main one can then draw what was scored."""
+    """Scores `n` samples. Every process calls `score`."""
 
     def __init__(
         self, extractor: Extractor, real: Real | Statistics, n: int, ranks: Ranks, metrics: Sequence[str] = ()
     ) -> None:
         self.extractor, self.n, self.ranks = extractor, n, ranks
-        self.distance, guarded = DISTANCES[extractor.name], isinstance(real, Real) and real.rows.select
-        self.metrics = list(metrics) or (["kid", self.distance, "copied"] if guarded else [self.distance])
+        self.distance, selects = DISTANCES[extractor.name], isinstance(real, Real) and real.rows.select
+        self.metrics = list(metrics) or (["kid", self.distance, "copied"] if selects else [self.distance])
         self._check(real)
         self.reference: Pictures | Statistics
         self.held_out, self.copies = None, None
@@ -53,13 +64,11 @@ class Scorer:
             self.reference = real
         else:
             self.reference = Pictures.of_training(extractor, real.images, n, ranks)
-            if guarded and "kid" in self.metrics:
+            if selects and "kid" in self.metrics:
                 self.held_out = Pictures.of_rows(extractor, real.images, real.rows.held_out, ranks)
             if "copied" in self.metrics:
                 self.copies = CopyCheck(real.images.pixels, real.rows.train, real.augment, ranks.device)
         self.protocol = fingerprint(self.reference.key, n, *([self.held_out.key] if self.held_out else []))
-        self._shown: list[Tensor] = []
-        self._findings = Findings()
 
     def _check(self, real: Real | Statistics) -> None:
         for metric in self.metrics:
@@ -73,42 +82,36 @@ class Scorer:
             if self.n < least or (isinstance(real, Real) and real.images.audit.train < least):
                 raise UserError(f"{metric} needs at least {least} samples and as many reference pictures.")
 
-    def score_model(self, model: ImageModel, sampling: Sampling, seed: int) -> Scores:
-        model.calls = 0
-        scores = self.score(model.generate(self.ranks.share(self.n), sampling, seed))
-        return scores | model.effort(sampling, self.n, self.ranks)
+    def score_model(self, model: ImageModel, sampling: Sampling, seed: int) -> Measured:
+        calls, batches = model.calls, model.generate(self.ranks.share(self.n), sampling, seed)
+        measured = self.score(batches, model.codec.decode)
+        return measured._replace(scores=measured.scores | model.effort(sampling, self.n, self.ranks, calls))
 
-    def score(self, batches: Iterable[Tensor]) -> Scores:
-        """`batches` are this process's share of the samples, as uint8 or in -1..1."""
-        self._shown, self._findings, ranks = [], Findings(), self.ranks
-        features = gather_features(self.extractor, self._watched(batches), len(ranks.share(self.n)), "scoring", ranks)
-        self._findings = sum(ranks.gather(self._findings), Findings())
-        return ranks.on_main(lambda: self._measure(features)) | {"n": self.n, "protocol": self.protocol}
+    def score(self, batches: Iterable[Tensor], decode: Callable[[Tensor], Tensor] = lambda x: x) -> Measured:
+        """`batches` are this process's share of the samples."""
+        shown, findings, ranks = list[Tensor](), Findings(), self.ranks
 
-    def draw_samples(self, path: Path) -> Path:
-        return write_grid(torch.cat(self._shown)[:SHOWN], path)
-
-    def draw_nearest(self, path: Path) -> None:
-        """The samples that lie closest to a training picture, each with that picture on its right."""
-        if self._findings.pairs:
-            write_grid(self._findings.pictures, path, columns=8)
-
-    def _watched(self, batches: Iterable[Tensor]) -> Iterator[Tensor | None]:
-        for x in batches:
-            pixels = to_uint8(x.nan_to_num()) if x.is_floating_point() else x
-            if sum(map(len, self._shown)) < SHOWN:
-                self._shown.append(pixels.cpu())
+        def watched(x: Tensor) -> Tensor | None:
+            nonlocal findings
+            pixels = decode(x.nan_to_num())
+            if sum(map(len, shown)) < SHOWN:
+                shown.append(pixels.cpu())
             if self.copies:
-                self._findings += self.copies(pixels)
-            yield pixels if x.isfinite().all() else None
+                findings += self.copies(pixels)
+            return pixels if x.isfinite().all() else None
 
-    def _measure(self, features: Tensor | None) -> Scores:
+        features = gather_features(self.extractor, map(watched, batches), len(ranks.share(self.n)), "scoring", ranks)
+        findings = sum(ranks.gather(findings), Findings())
+        scores = ranks.on_main(lambda: self._measure(features, findings)) | {"n": self.n, "protocol": self.protocol}
+        return Measured(scores, torch.cat(shown)[:SHOWN] if shown else torch.empty(0), findings)
+
+    def _measure(self, features: Tensor | None, findings: Findings) -> Scores:
         from torch_fidelity import metric_fid, metric_isc, metric_kid, metric_prc
 
         if features is None:
             return dict.fromkeys(self.metrics, math.nan)
         assert len(features) == self.n
-        found: Scores = {"copied": self._findings.copies / self.n}
+        found: Scores = {"copied": findings.copies / self.n}
         if self.distance in self.metrics:
             statistics = metric_fid.fid_features_to_statistics(features), self.reference.statistics
             (found[self.distance],) = metric_fid.fid_statistics_to_metric(*statistics, False).values()

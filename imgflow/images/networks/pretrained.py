@@ -3,15 +3,15 @@
 from dataclasses import asdict
 from pathlib import Path
 
+import diffusers
 import torch
-from diffusers import DDPMScheduler, UNet2DModel
 
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
-from imgflow.images.model import ImageModel
-from imgflow.images.settings import UNet
+from imgflow.images.model import ImageInfo, ImageModel
+from imgflow.images.networks.unet import UNet
 from imgflow.models.card import Card
-from imgflow.models.trained import copy_weights
+from imgflow.models.weights import copy_weights
 from imgflow.runtime.files import read_json
 from imgflow.runtime.hub import download, fetching
 
@@ -45,14 +45,14 @@ def open_ddpm(folder: Path, repo: str | None, device: torch.device) -> ImageMode
         if (download(str(repo), [weights]) / weights).exists():
             break
     with fetching(str(name)):
-        unet = UNet2DModel.from_pretrained(folder / unet_at, low_cpu_mem_usage=False)
-        scheduler = DDPMScheduler.from_config(read_json(folder / scheduler_at / "scheduler_config.json"))
-    model = ImageModel.create(_card(unet, scheduler), dict(unet.config), device)
+        unet = diffusers.UNet2DModel.from_pretrained(folder / unet_at, low_cpu_mem_usage=False)
+        scheduler = diffusers.DDPMScheduler.from_config(read_json(folder / scheduler_at / "scheduler_config.json"))
+    model = ImageModel(_card(unet, scheduler), device, unet)
     copy_weights(unet, model.denoiser.network.get_submodule("unet"))
     return model
 
 
-def _card(unet: UNet2DModel, scheduler: DDPMScheduler) -> Card:
+def _card(unet: "diffusers.UNet2DModel", scheduler: "diffusers.DDPMScheduler") -> Card[ImageInfo]:
     config, signal = unet.config, scheduler.alphas_cumprod.double().clamp_min(1e-8)
     size = [config.sample_size] * 2 if isinstance(config.sample_size, int) else list(config.sample_size)
     levels = enumerate(config.down_block_types)

@@ -1,2 +1,0 @@
-# The U-Net of the diffusers DDPM that init_from names.
-model: {}

@@ -1,2 +1,0 @@
-# Its levels follow data.size. At 32 pixels it is unet35m.
-model: {}

@@ -1,1 +1,0 @@
-model: {channels: [32, 64, 64], layers: 1, attention: []}

@@ -1,1 +1,0 @@
-model: {channels: [32, 32], layers: 1, attention: []}

@@ -1,1 +1,0 @@
-model: {width: 128, layers: 3}

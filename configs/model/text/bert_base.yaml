@@ -1,2 +1,0 @@
-# BERT-base, which the defaults describe.
-model: {}

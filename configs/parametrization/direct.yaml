@@ -1,1 +1,0 @@
-sample: {solver: euler, steps: 100, grid: uniform}

@@ -1,0 +1,68 @@
+"""What builds, saves and describes a network. The U-Net, the MLP, BERT and a user's class are equals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from imgflow.errors import UserError
+from imgflow.flow import Objective
+from imgflow.models.card import Card
+from imgflow.models.conditions import Size
+from imgflow.models.weights import read_weights, write_weights
+
+WEIGHTS = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a network is called with: `x` of this shape a sample, `t`, `d`, and each condition by its name."""
+
+    shape: tuple[int, ...]
+    takes_step: bool
+    conditions: Mapping[str, Size] = field(default_factory=dict)
+
+
+class Backbone:
+    """A subclass is a dataclass, whose fields are its `model.*` settings. It needs only `build`."""
+
+    @classmethod
+    def defaults_for(cls, data: Any, objective: Objective) -> dict[str, Any]:
+        """The defaults that depend on the `data` settings or on the objective."""
+        return {}
+
+    def build(self, inputs: Inputs, like: nn.Module | None = None) -> nn.Module:
+        """With fresh weights. `like` is the network that it will be fine-tuned from."""
+        raise NotImplementedError
+
+    def save(self, network: nn.Module, folder: Path, card: Card) -> None:
+        write_weights(network, folder / WEIGHTS)
+
+    def load(self, inputs: Inputs, folder: Path) -> nn.Module:
+        read_weights(network := self.build(inputs), folder / WEIGHTS)
+        return network
+
+    def hidden_matrices(self, network: nn.Module) -> list[nn.Parameter]:
+        """The weights that suit Muon: those of linear and convolutional layers that are not thin."""
+        layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        return [layer.get_parameter("weight") for layer in layers if min(layer.weight.shape[:2]) >= 16]
+
+    def inner_layer(self, network: nn.Module) -> nn.Module:
+        """The layer whose output a loss term can hook, to read the network's inner activation."""
+        raise UserError(f"{type(network).__name__} names no inner layer.")
+
+
+@dataclass(frozen=True)
+class PlainModule(Backbone):
+    """A user's `nn.Module`."""
+
+    kind: type[nn.Module]
+    options: Mapping[str, Any]
+
+    def build(self, inputs: Inputs, like: nn.Module | None = None) -> nn.Module:
+        try:
+            return self.kind(shape=inputs.shape, **self.options)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{self.kind.__name__} can't be built as Class(shape, **options): {error}") from error
