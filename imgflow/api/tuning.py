@@ -34,7 +34,7 @@ def tune(
     model.require_field("Fitting a solver")
     require_vacant(out)
     rows = range(n or max(MIN_PATHS, VALUES_TO_FIT // model.noise(seed, range(1)).numel()))
-    velocity = model.velocity_of(rows, sampling.guidance)
+    velocity = model.for_job(sampling, len(rows)).velocity_of(rows, sampling.guidance)
     grid = GRIDS["uniform" if sampling.grid == "dyadic" else sampling.grid](FINE_STEPS)
     with Progress("fitting", None, "call") as progress:
 

@@ -10,7 +10,6 @@ from imgflow.config.recipes import Settings, parse_arguments
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError
 from imgflow.models.trained import Trained
-from imgflow.runtime.hardware import tf32
 from imgflow.runtime.ranks import launched
 from imgflow.training.spec import Context, ModelContext
 
@@ -47,7 +46,7 @@ def open_model(name: str, settings: Settings) -> ModelContext[Trained]:
     """Also takes the keys that change how the model samples out of the settings."""
     context = plain_context(settings)
     model = context.load(name)
-    sampling = model.sampling(**{key: settings.pop(key) for key in model.card.sampling if key in settings})
+    sampling = model.sampling(**{key: settings.pop(key) for key in options_of(model.schema.sample) if key in settings})
     return ModelContext(context.ranks, context.load, model, sampling, run_settings(name))
 
 
@@ -56,9 +55,8 @@ def call(function: Callable[..., Any], settings: Settings, context: Context, **f
     options = options_of(function, skip=["context", *fixed])
     group = options.pop("how").type if "how" in options else None
     grouped = options_of(group) if group else {}
-    others = ["out", *context.model.card.sampling] if isinstance(context, ModelContext) else ["out"]
+    others = ["out", *vars(context.sampling)] if isinstance(context, ModelContext) else ["out"]
     values = convert_all(options | grouped, settings, also=others)
     if group:
         values["how"] = group(**{name: values.pop(name) for name in grouped})
-    with tf32(True):
-        return function(context, **fixed, **values)
+    return function(context, **fixed, **values)

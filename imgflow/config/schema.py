@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from imgflow.config.values import Help
 
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "tf32", "bf16", "fp16"]
 SolverName = Literal["euler", "heun", "multistep", "dopri5", "fitted"]
 GridName = Literal["uniform", "karras", "log_sigma", "dyadic"]
 
@@ -35,6 +35,7 @@ class Train:
     )
     precision: Annotated[Precision, Help("auto is bf16 where it is native, else fp32")] = "auto"
     compile: Annotated[Literal["auto", "true", "false"], Help("torch.compile; auto is on for CUDA")] = "auto"
+    cuda_graph: Annotated[bool, Help("replay each step as one CUDA graph; for one process")] = False
     gradient_checkpointing: Annotated[bool, Help("keep one network call's activations at a time")] = False
     log_every: Annotated[int, Help("steps between lines of the log", least=1)] = 100
     validate_every: Annotated[int, Help("steps between validation losses; 0: at evaluations only", least=0)] = 1000
@@ -80,6 +81,7 @@ class Sampling:
     steps: Annotated[int, Help("the model's default", least=1)] = 20
     grid: Annotated[GridName, Help("how the steps are spaced")] = "uniform"
     guidance: Annotated[float, Help("w of classifier-free guidance; 0: none", least=0)] = 0.0
+    precision: Annotated[Precision, Help("auto is bf16 where it is native; a CPU uses that only to score")] = "auto"
 
 
 @dataclass(frozen=True)

@@ -74,11 +74,12 @@ class Model:
 
 
 def guided(network: Network, null: Mapping[str, Tensor], strength: float) -> Network:
-    """Classifier-free guidance, `(1 + w) f(condition) - w f(null)`. It makes two calls unless `w` is 0."""
+    """Classifier-free guidance, `(1 + w) f(condition) - w f(null)`, from one batch of twice the size."""
 
     def guide(x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
-        unconditional = network(x, t, d, **{**condition, **null})
-        return unconditional.lerp(network(x, t, d, **condition), 1 + strength)
+        both = {name: torch.cat([null.get(name, value), value]) for name, value in condition.items()}
+        unconditional, conditional = network(*(torch.cat([part, part]) for part in (x, t, d)), **both).chunk(2)
+        return unconditional.lerp(conditional, 1 + strength)
 
     return guide if strength else network
 

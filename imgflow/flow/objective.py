@@ -34,6 +34,11 @@ class Objective:
         return self.min_step is not None
 
     @property
+    def period(self) -> int:
+        """After how many rows of the global batch the treatment of a row repeats."""
+        return 1
+
+    @property
     def calls_in_a_row(self) -> int:
         return 1
 

@@ -39,7 +39,7 @@ class Batch:
     d: Tensor
     weight: Tensor
     probe: Tensor | None = None
-    start: int = 0  # the position of the first row in the global batch
+    start: int = 0  # the position of the first row in the global batch, modulo the objective's `period`
 
     @property
     def x(self) -> Tensor:

@@ -39,6 +39,7 @@ def sample(
             raise UserError(f"out={out} must be a folder, a .png for a grid, or an .npz for an array.")
         ranks.on_main(lambda: require_vacant(out))
     rows, kept = ranks.share(n), []
+    model = model.for_job(context.sampling, len(rows))
     with Progress("sampling", len(rows), "picture") as progress:
         for x in model.generate(rows, context.sampling, seed, None, label or None, input or None):
             if to_folder:
@@ -99,7 +100,7 @@ def evaluate(context: ModelContext[ImageModel], how: Scoring, reference: str | N
     scorer = Scorer(network, real, n, ranks, how.metrics)
     measured = scorer.score_model(model, context.sampling, seed)
     ranks.on_main(lambda: how.write_files(scorer, measured))
-    return measured.scores
+    return ranks.on_main(measured.scores)
 
 
 def evaluate_samples(
@@ -126,7 +127,7 @@ def evaluate_samples(
     scorer = Scorer(network, real, len(made.train), ranks, how.metrics)
     measured = scorer.score(stored_batches(made.train, np.array(ranks.share(scorer.n))))
     ranks.on_main(lambda: how.write_files(scorer, measured))
-    return measured.scores | {"nfe": None}
+    return ranks.on_main(measured.scores) | {"nfe": None}
 
 
 def audit(task: ImageTask, out: Path) -> list[str]:

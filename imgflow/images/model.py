@@ -106,11 +106,13 @@ class ImageModel(Trained[ImageInfo]):
         grid: str | None = None,
         noise: Tensor | None = None,
         input: Any = None,
+        precision: str | None = None,
     ) -> Tensor:
         """`n` images, or those of `noise`, as uint8 N x C x H x W. Without `label`, the classes take turns."""
-        sampling = self.sampling(steps=steps, solver=solver, guidance=guidance, grid=grid)
+        sampling = self.sampling(steps=steps, solver=solver, guidance=guidance, grid=grid, precision=precision)
         rows = range(check_count(n, seed) if noise is None else _count(noise, self.inputs.shape))
-        return torch.cat([self.pictures(x) for x in self.generate(rows, sampling, seed, noise, label, input)])
+        batches = self.for_job(sampling, len(rows)).generate(rows, sampling, seed, noise, label, input)
+        return torch.cat([self.pictures(x) for x in batches])
 
     def pictures(self, x: Tensor) -> Tensor:
         return self.codec.decode(finite(x)).cpu().contiguous()
@@ -145,9 +147,10 @@ class ImageModel(Trained[ImageInfo]):
         if images.dtype != torch.uint8 or sampling.solver == "fitted":
             raise UserError("invert takes uint8 images, and a solver that is not fitted.")
         times, noise = GRIDS[sampling.grid](sampling.steps)[::-1], []
+        job = self.for_job(sampling, len(images))
         for start in range(0, _count(images, tuple(self.card.data["shape"])), self.batch_size):
             x = self.codec.encode(images[start : start + self.batch_size].to(self.device))
-            velocity = self.velocity_of(range(start, start + len(x)), sampling.guidance, label)
+            velocity = job.velocity_of(range(start, start + len(x)), sampling.guidance, label)
             noise.append(SOLVERS[sampling.solver](velocity, x, times).cpu())
         return torch.cat(noise)
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
 from imgflow.flow.path import per_sample
-from imgflow.images.data.augment import distort, mirror
+from imgflow.images.codecs import Pixels
+from imgflow.images.data.augment import Augmentation
 from imgflow.images.data.dataset import ImageSet, load_images
 from imgflow.images.data.holdout import split_rows
 from imgflow.images.data.settings import ImageData
@@ -57,6 +57,7 @@ class ImageTask:
         self.conditions = dict(self.model.conditions)
         if self.classes:
             self.conditions["label"] = Label(self.classes, self.data.label_dropout, torch.from_numpy(images.labels))
+        self.augmentation = Augmentation(self.data.augment, self.data.augment_probability)
         self._scorers: dict[int, Scorer] = {}
 
     @property
@@ -103,14 +104,22 @@ class ImageTask:
             pixels = upload(torch.from_numpy(np.asarray(self.images.pixels[rows.numpy()])), device)
         else:
             pixels = self._resident[upload(rows, device)]
-        x = self.model.codec.encode(rearrange(pixels, "n h w c -> n c h w"))
-        noise, x = request.normal(*x.shape[1:]), mirror(x, self.data.augment, request)
+        augmentation = (
+            self.augmentation._replace(kind="none")
+            if request.held_out and self.data.augment == "edm"
+            else self.augmentation
+        )
+        noise = request.normal(*self.model.inputs.shape)
+        # The order of the draws is part of a run's format.
+        draws = [] if augmentation.kind == "edm" else augmentation.draw(request)
         hides = {name: request.chance(condition.dropout) for name, condition in self.conditions.items()}
+        x, parameters = request.compiled(_prepared)(
+            pixels, self.model.codec, augmentation, draws or augmentation.draw(request)
+        )
         values, classes = {}, []
-        if self.data.augment == "edm" and not request.held_out:
-            x, values["augment"] = distort(x, self.data.augment_probability, request)
+        if parameters is not None:
             # Sampling asks for unchanged pictures, so their noise must stay Gaussian: they pair among themselves.
-            classes.append(values["augment"].any(1).long())
+            values["augment"], classes = parameters, [parameters.any(1).long()]
         for name, condition in self.conditions.items():
             value = upload(condition.for_training(x, rows), device)
             values[name] = torch.where(per_sample(hides[name], value), condition.hidden(value), value)
@@ -139,6 +148,12 @@ class ImageTask:
             return write_grid(measured.shown, stem.with_suffix(".png"))
 
         return Scored(measured.scores, preview)
+
+
+def _prepared(
+    pixels: Tensor, codec: Pixels, augment: Augmentation, draws: list[Tensor]
+) -> tuple[Tensor, Tensor | None]:
+    return augment(codec.encode(pixels.movedim(3, 1)), draws)
 
 
 def _classes(images: ImageSet, source: str) -> list[str]:

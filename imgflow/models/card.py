@@ -51,7 +51,8 @@ class Card(Generic[Info]):
             network=chosen["model"],
             parametrization=config.general.parametrization,
             min_step=config.objective.build().min_step,
-            sampling=asdict(config.sample),
+            sampling=asdict(config.sample)
+            | {"precision": sampling_precision(config.sample.precision, config.train.precision)},
             data=data,
             condition=chosen["condition"],
             training={"recipe": config.recipe, **public},
@@ -79,6 +80,11 @@ class Card(Generic[Info]):
     def build_parametrization(self) -> Parametrization:
         options = self.ddpm | {"log_sigmas": torch.tensor(self.ddpm["log_sigmas"])} if self.ddpm else {}
         return PARAMETRIZATIONS[self.parametrization](**options)
+
+
+def sampling_precision(asked: str, trained: str) -> str:
+    """A model that was told to train in full precision samples in it."""
+    return trained if asked == "auto" and trained in ("fp32", "tf32") else asked
 
 
 def require_known_format(values: Any, folder: Path) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from imgflow.flow import Model, Parametrization
+from imgflow.runtime.hardware import DTYPES
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -22,7 +23,7 @@ class Denoiser(nn.Module):
     def __init__(self, network: nn.Module, parametrization: Parametrization, min_step: float | None) -> None:
         super().__init__()
         self.network, self.parametrization, self.min_step = network, parametrization, min_step
-        self.compute_dtype = torch.float32
+        self.precision = "fp32"
         self.recompute = False
 
     @property
@@ -31,8 +32,8 @@ class Denoiser(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
         # Cached casts would let a teacher's call, which has no gradient, cut the student's.
-        half = self.compute_dtype != torch.float32
-        with torch.autocast(x.device.type, self.compute_dtype if half else None, half, cache_enabled=False):
+        half = DTYPES[self.precision] != torch.float32
+        with torch.autocast(x.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False):
             if self.recompute and torch.is_grad_enabled():
                 output = checkpoint(partial(self.network, **condition), x, t, d, use_reentrant=False)
             else:

@@ -1,7 +1,7 @@
 """What the models of all tasks share: their folder, and the way from noise to a sample."""
 
 from collections.abc import Mapping
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
@@ -24,9 +24,12 @@ from imgflow.models.backbones import Backbone, Inputs, PlainModule
 from imgflow.models.card import Card, Info
 from imgflow.models.denoiser import Denoiser
 from imgflow.models.readme import readme
+from imgflow.runtime.compiler import Compiler
 from imgflow.runtime.files import new_folder, write_text
-from imgflow.runtime.hardware import sampling_dtype
+from imgflow.runtime.hardware import arithmetic, choose_precision
 from imgflow.runtime.ranks import Ranks
+
+LONG_JOB, LONG_REPEATED_JOB = 500_000, 50_000  # network calls, from which compiling is expected to pay on a GPU
 
 
 class Trained(Generic[Info]):
@@ -47,7 +50,8 @@ class Trained(Generic[Info]):
             self.backbone.load(inputs, source) if isinstance(source, Path) else self.backbone.build(inputs, source)
         )
         self.denoiser = self.denoiser_class(network, card.build_parametrization(), card.min_step).to(device).eval()
-        self.denoiser.compute_dtype = sampling_dtype(device, self.denoiser.prefers_fp32)
+        self.compiler: Compiler | None = None  # a trainer's, whose evaluations repeat
+        self._compiled_for: int | None = None
 
     @property
     def inputs(self) -> Inputs:
@@ -63,6 +67,30 @@ class Trained(Generic[Info]):
         other = copy(self)
         other.card = replace(self.card, **changes)
         return other
+
+    def on_host(self) -> Self:
+        """A copy that another thread can save while this one goes on training."""
+        tensors = (*self.denoiser.parameters(), *self.denoiser.buffers())
+        copies = {id(t): t.detach().to("cpu", copy=True) for t in tensors}
+        other = copy(self)
+        other.denoiser, other.device = deepcopy(self.denoiser, copies), torch.device("cpu")
+        return other
+
+    def for_job(self, sampling: Sampling, n: int, scoring: bool = False) -> Self:
+        """The same weights, set to draw `n` samples: in their precision, compiled if that pays, and with no calls yet.
+
+        Unless it scores, a CPU stays in fp32, so that a seed gives the same sample on all of them.
+        """
+        job, exact = copy(self), self.denoiser.prefers_fp32 or (self.device.type == "cpu" and not scoring)
+        job.denoiser, job.calls = copy(self.denoiser), 0
+        job.denoiser.precision = choose_precision(sampling.precision, self.device, exact)
+        is_long = n * sampling.steps >= (LONG_REPEATED_JOB if self.compiler else LONG_JOB)
+        job.compiler = (self.compiler or Compiler("auto", self.device)) if is_long else None
+        return job
+
+    def protocol(self, of_reference: str) -> str:
+        """A score depends on the precision of its samples too. Those on disk count as fp32."""
+        return of_reference if self.denoiser.precision == "fp32" else f"{of_reference}-{self.denoiser.precision}"
 
     def save(self, folder: Path) -> None:
         with new_folder(folder) as partial:
@@ -121,7 +149,12 @@ class Trained(Generic[Info]):
     def network(self, guidance: float = 0.0, null: Mapping[str, Tensor] | None = None) -> Network:
         def counted(x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
             self.calls += len(x)
-            return self.denoiser(x, t, d, **condition)
+            # Only batches of the first size are compiled, as a last short one would not repay it.
+            self._compiled_for = self._compiled_for or len(x)
+            compiles = self.compiler and self.denoiser.static_shapes and len(x) == self._compiled_for
+            forward = self.compiler(_forward) if self.compiler and compiles else _forward
+            with arithmetic(self.denoiser.precision, self.device):
+                return forward(self.denoiser, x, t, d, condition)
 
         return guided(counted, null or {}, guidance)
 
@@ -141,11 +174,16 @@ class Trained(Generic[Info]):
         solver, times = self.solver(sampling)
         return solver(velocity, noise.to(self.device), times)
 
-    def effort(self, sampling: Sampling, n: int, ranks: Ranks, since: int) -> dict[str, Any]:
-        """How `n` samples were made, with the calls that all processes counted after their call number `since`."""
-        calls = ranks.gather(self.calls - since)
+    def effort(self, sampling: Sampling, n: int, ranks: Ranks) -> dict[str, Any]:
+        """How `n` samples were made, with the calls that all processes counted."""
+        calls = ranks.gather(self.calls)
         nfe = ranks.on_main(lambda: sum(calls) / n)
         return {"nfe": int(nfe) if nfe.is_integer() else nfe, "solver": sampling.solver, "steps": sampling.steps}
+
+
+def _forward(denoiser: Denoiser, x: Tensor, t: Tensor, d: Tensor, condition: Mapping[str, Tensor]) -> Tensor:
+    output: Tensor = denoiser(x, t, d, **condition)
+    return output
 
 
 def chosen_class(section: str, stored: Mapping[str, Any], menu: Menu) -> tuple[Any, dict[str, Any]]:

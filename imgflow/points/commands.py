@@ -9,6 +9,7 @@ import torch
 
 from imgflow.config.values import Help
 from imgflow.errors import UserError
+from imgflow.models.trained import finite
 from imgflow.points.distances import METRICS, score_points
 from imgflow.points.model import PointModel
 from imgflow.points.plots import plot
@@ -28,7 +29,7 @@ def sample(context: ModelContext[PointModel], out: Path, n: Count = 2048, seed: 
 
     def write() -> None:
         how = context.sampling
-        points = context.model.sample(n, how.steps, how.solver, seed, how.grid)
+        points = finite(context.model.for_job(how, n).generate(range(n), how, seed))
         if out.suffix.lower() == ".png":
             plot(context.model, points, how, seed, out)
             return
@@ -46,7 +47,8 @@ def evaluate(
     metrics: Metrics = (),
 ) -> Scores:
     data = replace(context.model.data, source=reference) if reference else context.model.data
-    return _only(metrics, score_model(context.model, data, context.sampling, n, seed, context.ranks))
+    scores = score_model(context.model, data, context.sampling, n, seed, context.ranks)
+    return _only(metrics, context.ranks.on_main(scores))
 
 
 def evaluate_samples(

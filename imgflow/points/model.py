@@ -83,4 +83,4 @@ class PointModel(Trained[PointInfo]):
     ) -> Tensor:
         """`n` points, as float N x 2."""
         sampling = self.sampling(steps=steps, solver=solver, grid=grid)
-        return finite(self.generate(range(check_count(n, seed)), sampling, seed))
+        return finite(self.for_job(sampling, check_count(n, seed)).generate(range(n), sampling, seed))

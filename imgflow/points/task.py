@@ -1,5 +1,6 @@
 """2D points, as the trainer sees them."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -50,20 +51,25 @@ class PointTask:
         """Points need nothing fetched."""
 
     def score(self, model: PointModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scored:
+        host = model.on_host()
+
         def preview(stem: Path) -> Path:
-            return plot(model, model.generate(range(2048), sampling, seed), sampling, seed, stem.with_suffix(".png"))
+            return plot(host, host.generate(range(2048), sampling, seed), sampling, seed, stem.with_suffix(".png"))
 
         return Scored(score_model(model, self.data, sampling, n, seed, self.ranks), preview)
 
 
 @torch.no_grad()
-def score_model(model: PointModel, data: PointData, sampling: Sampling, n: int, seed: int, ranks: Ranks) -> Scores:
-    calls = model.calls
-    shares: list[Tensor] = ranks.gather(model.generate(ranks.share(n), sampling, seed))
-    effort = model.effort(sampling, n, ranks, calls)
+def score_model(
+    model: PointModel, data: PointData, sampling: Sampling, n: int, seed: int, ranks: Ranks
+) -> Callable[[], Scores]:
+    job = model.for_job(sampling, n, scoring=True)
+    shares: list[Tensor] = ranks.gather(job.generate(ranks.share(n), sampling, seed))
+    effort = job.effort(sampling, n, ranks)
+    bend = straightness(job.velocity(), job.noise(seed, range(min(n, 512))).to(job.device), 100)[0].mean().item()
 
-    def measure() -> Scores:
-        bend, _ = straightness(model.velocity(), model.noise(seed, range(min(n, 512))).to(model.device), 100)
-        return score_points(torch.cat(shares), data, seed) | {"straightness": bend.mean().item()}
+    def scores() -> Scores:
+        found = score_points(torch.cat(shares), data, seed)
+        return found | {"protocol": job.protocol(found["protocol"]), "straightness": bend} | effort
 
-    return ranks.on_main(measure) | effort
+    return scores

@@ -2,20 +2,24 @@
 
 import math
 import os
+import socket
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch import nn
 
-from imgflow.errors import Diverged, UserError
+from imgflow.errors import Diverged, UserError, first_line
+from imgflow.runtime.hardware import default_device
 
 T = TypeVar("T")
+BRIDGES = ("docker", "br-", "virbr", "veth", "cni", "flannel")  # they lead to containers, not to other machines
 
 
 @dataclass(frozen=True)
@@ -74,30 +78,57 @@ class Ranks:
 
 
 def alone(device: str | torch.device | None = None) -> Ranks:
-    return Ranks(torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))
+    return Ranks(torch.device(device) if device else default_device())
 
 
 @cache
 def launched() -> Ranks:
     """The processes that `accelerate launch` started, or this one alone."""
-    expected = int(os.environ.get("WORLD_SIZE", "1"))
+    expected, device = int(os.environ.get("WORLD_SIZE", "1")), default_device()
     if expected == 1:
-        return alone("cpu" if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" else None)
+        return Ranks(device)
     from accelerate import Accelerator, DistributedDataParallelKwargs
 
+    several_machines = expected > int(os.environ.get("LOCAL_WORLD_SIZE", expected))
+    if interface := interface_to(os.environ.get("MASTER_ADDR", "localhost") if several_machines else "localhost"):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
-    # Precision and compilation are the config's. Without `cpu`, processes with no GPU would each train alone.
-    accelerator = Accelerator(
-        cpu=not torch.cuda.is_available(), mixed_precision="no", dynamo_backend="no", kwargs_handlers=[ddp]
-    )
-    if accelerator.num_processes != expected:
-        raise UserError(
-            f"{expected} processes were launched, but they did not find each other. Start them with "
-            "`accelerate launch --multi_gpu --num_processes N -m imgflow ...`."
+    try:
+        # Precision and compilation are the config's. Without `cpu`, processes with no GPU would each train alone.
+        accelerator = Accelerator(
+            cpu=device.type == "cpu", mixed_precision="no", dynamo_backend="no", kwargs_handlers=[ddp]
         )
-    # A dead process breaks its connections at once, so the timeout only has to outlast honest work.
-    group = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+        if accelerator.num_processes != expected:
+            raise RuntimeError("each took itself to be alone")
+        # A dead process breaks its connections at once, so the timeout only has to outlast honest work.
+        group = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+    except RuntimeError as error:
+        raise UserError(
+            f"The {expected} processes did not find each other ({first_line(error)}). Start them with `accelerate "
+            "launch --multi_gpu`. On several machines, set GLOO_SOCKET_IFNAME on each to the network interface that "
+            f"joins them; it is {os.environ.get('GLOO_SOCKET_IFNAME')} here."
+        ) from error
     return Ranks(accelerator.device, accelerator.process_index, expected, accelerator, group)
+
+
+def interface_to(host: str) -> str | None:
+    """The network interface that leads to the first machine.
+
+    Gloo would take the address of this machine's own name, which Debian and Ubuntu set to 127.0.1.1. The first
+    machine, if it is named so, meets that address here too, and takes its first real interface instead.
+    """
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 1))  # this only looks up the route, and sends nothing
+        local, state = probe.getsockname()[0], psutil.net_if_stats()
+        listed = psutil.net_if_addrs().items()
+        addresses = {a.address: name for name, own in listed for a in own if a.family == socket.AF_INET}
+        if local.startswith("127.") and not host.startswith(("127.", "localhost")):
+            real = (name for address, name in addresses.items() if not address.startswith("127."))
+            return next(
+                (name for name in real if name in state and state[name].isup and not name.startswith(BRIDGES)), None
+            )
+        return addresses.get(local)
+    return None
 
 
 def leave() -> None:

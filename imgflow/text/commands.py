@@ -46,7 +46,9 @@ def sample(
     if cut := sum(len(source) > model.layout.max_source for source in sources):
         say(f"{cut:,} lines were cut to this model's {model.layout.max_source} tokens.")
     mine = ranks.share(len(sources))
-    shares = ranks.gather(model.generate(sources[mine.start : mine.stop], context.sampling, seed))
+    shares = ranks.gather(
+        model.for_job(context.sampling, len(mine)).generate(sources[mine.start : mine.stop], context.sampling, seed)
+    )
     ranks.on_main(lambda: write_text(out, "".join(f"{line}\n" for share in shares for line in share)))
 
 
@@ -65,7 +67,9 @@ def evaluate(
 
     def written(writer: TextModel) -> tuple[list[str], Scores]:
         sampling = context.sampling if writer is model else writer.sampling(steps=context.sampling.steps)
-        texts, effort = write_for(writer, pairs, sampling, seed, context.ranks)
+        texts, effort = write_for(
+            writer.for_job(sampling, len(pairs), scoring=True), pairs, sampling, seed, context.ranks
+        )
         if context.ranks.on_main(lambda: texts is None):
             raise Diverged("The model's outputs are not finite numbers.")
         return texts or [], effort
@@ -73,7 +77,8 @@ def evaluate(
     texts, effort = written(model)
     rival = _rival(context, how, pairs, lambda other: written(other)[0])
     scores = context.ranks.on_main(lambda: measure(how, model.tokenizer, pairs, texts, rival, context.ranks.device))
-    return scores | {"split": split} | effort
+    protocol = model.for_job(context.sampling, 0, scoring=True).protocol(scores["protocol"])
+    return scores | {"protocol": protocol, "split": split} | effort
 
 
 def evaluate_samples(context: Context, samples: str, how: Scoring, tokenizer: str = Bert.pretrained) -> Scores:

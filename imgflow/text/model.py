@@ -96,7 +96,8 @@ class TextModel(Trained[TextInfo]):
         if isinstance(sources, str) or not all(isinstance(source, str) for source in sources):
             raise UserError("sample takes a list of sentences.")
         check_count(1, seed)
-        return self.generate(self.tokenise(sources), self.sampling(steps=steps, **options), seed)
+        sampling = self.sampling(steps=steps, **options)
+        return self.for_job(sampling, len(sources)).generate(self.tokenise(sources), sampling, seed)
 
     def tokenise(self, texts: Sequence[str]) -> list[list[int]]:
         return encode(self.tokenizer, [clean(text) for text in texts])

@@ -50,6 +50,8 @@ def objections(config: Config[TextData, TextEval]) -> Iterator[str]:
         yield "sample.guidance needs a source that training sometimes hides. Set data.source_dropout=0.1."
     if config.train.micro_batch == "auto":
         yield "train.micro_batch=auto needs batches of one shape, and those of text differ. Give a number."
+    if config.train.cuda_graph:
+        yield "A CUDA graph needs batches of one shape, and those of text differ. Set train.cuda_graph=false."
     if config.coupling.build().pairs:
         yield "Text is embedded inside the network, after any pairing, so it needs coupling=independent."
     if objective.differentiates_network:

@@ -124,11 +124,13 @@ class TextTask:
     def score(self, model: TextModel, sampling: TextSampling, n: int, seed: int, final: bool) -> Scored:
         name, pairs = self.corpus.split(None if final else "valid")
         pairs, how = spread(pairs, n), self.config.eval if final else TextMetrics(metrics=("bleu",))
-        texts, effort = write_for(model, pairs, sampling, seed, self.ranks)
+        job = model.for_job(sampling, len(pairs), scoring=True)
+        texts, effort = write_for(job, pairs, sampling, seed, self.ranks)
         outputs = texts or [""] * len(pairs)
 
         def scored() -> Scores:
             scores = measure(how, model.tokenizer, pairs, outputs, None, self.ranks.device)
+            scores |= {"protocol": job.protocol(scores["protocol"]), "split": name} | effort
             return scores if texts else {k: math.nan if isinstance(v, float) else v for k, v in scores.items()}
 
         def preview(stem: Path) -> Path:
@@ -137,4 +139,4 @@ class TextTask:
             write_text(stem.with_suffix(".txt"), text)
             return stem.with_suffix(".txt")
 
-        return Scored(self.ranks.on_main(scored) | {"split": name} | effort, preview)
+        return Scored(scored, preview)

@@ -1,6 +1,7 @@
 """The global batch is a function of the seed and the step. A process draws all of it, and loads only its part."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from imgflow.errors import UserError
 from imgflow.flow.couplings import pairing_cost
 from imgflow.flow.path import Draw
 from imgflow.flow.timing import WEIGHTINGS, Timing
-from imgflow.runtime.hardware import upload
+from imgflow.runtime.compiler import Compiler
+from imgflow.runtime.hardware import download, upload
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import derive, seeded
 from imgflow.training.task import Examples, Request, Task
@@ -25,7 +27,9 @@ Pairings = dict[int, Tensor]  # by batch number; runs with the same data, seed a
 class MicroBatch(NamedTuple):
     examples: Examples
     draw: Draw
-    start: int  # of its first row, in the global batch
+    start: (
+        int  # of its first row in the global batch, less whole periods of the objective, so that few variants compile
+    )
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,10 @@ class Batches:
         micro_batch: int | None = None,
         ahead: int = 0,
         shared: Pairings | None = None,
+        compiler: Compiler | None = None,
     ) -> None:
         self.task, self.purpose, self.device, self.shared = task, purpose, ranks.device, shared
+        self.compiler = compiler or Compiler("false", ranks.device)
         self.seed, self.size = config.general.seed, config.train.batch_size
         self.objective, self.coupling = config.objective.build(), config.coupling.build()
         self.timing = Timing(config.times.build(), config.schedule.build(), WEIGHTINGS[config.general.weighting])
@@ -84,33 +90,41 @@ class Batches:
             order = drawn.order.result() if isinstance(drawn.order, Future) else drawn.order
             if self.shared is not None:
                 self.shared[index] = order
-            examples = replace(examples, noise=examples.noise[upload(order, self.device)])
+            examples = examples._replace(noise=examples.noise[upload(order, self.device)])
         shape = (self.size, *examples.noise.shape[1:])
         draw = self.objective.draw(shape, replace(self.timing, progress=progress), drawn.generator)
         parts = [range(start, min(start + self.micro, self.mine.stop)) for start in self.mine[:: self.micro]]
         return [
-            MicroBatch(examples.rows(_slice(part, self.span.start)), draw.rows(_slice(part)), part.start)
+            MicroBatch(
+                examples.rows(_slice(part, self.span.start)),
+                draw.rows(_slice(part)),
+                part.start % self.objective.period,
+            )
             for part in parts
         ]
 
     def _draw(self, index: int) -> _Drawn:
         generator = seeded(self.seed, self.purpose, index, self.device)
         held_out = self.purpose == "validation"
-        examples = self.task.examples(Request(index, self.size, _slice(self.span), self.seed, generator, held_out))
+        examples = self.task.examples(
+            Request(index, self.size, _slice(self.span), self.seed, generator, held_out, self.compiler)
+        )
         if not self.coupling.pairs:
             return _Drawn(examples, generator, None)
         if self.shared and index in self.shared:
             return _Drawn(examples, generator, self.shared[index])
-        costs = list(map(pairing_cost, examples.data.split(self.group), examples.noise.split(self.group)))
-        return _Drawn(examples, generator, self._solvers.submit(self._pair, index, costs, examples.classes))
+        groups = zip(examples.data.split(self.group), examples.noise.split(self.group), strict=True)
+        costs = [download(pairing_cost(*group)) for group in groups]
+        classes = None if examples.classes is None else download(examples.classes)
+        return _Drawn(examples, generator, self._solvers.submit(self._pair, index, costs, classes))
 
-    def _pair(self, index: int, costs: list[Tensor], classes: Tensor | None) -> Tensor:
+    def _pair(self, index: int, costs: list[Callable[[], Tensor]], classes: Callable[[], Tensor] | None) -> Tensor:
         orders = []
         for start, cost in zip(self.span[:: self.group], costs, strict=True):
             offset = start - self.span.start
             rng = np.random.default_rng([derive(self.seed, self.purpose, index), start])
             try:
-                order = self.coupling.order(cost, None if classes is None else classes[offset:][: len(cost)], rng)
+                order = self.coupling.order(cost(), classes()[offset:][: self.group] if classes else None, rng)
             except ArithmeticError as error:
                 raise UserError(f"coupling: {error}.") from error
             orders.append(order + offset)

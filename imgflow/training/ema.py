@@ -1,12 +1,13 @@
 """Moving averages of the weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from imgflow.config import schema
+from imgflow.training.flat import Layout, prefixed
 
 
 def ema_decay(settings: schema.Ema, step: int, batch_size: int, multiple: float = 1.0) -> float:
@@ -18,32 +19,32 @@ def ema_decay(settings: schema.Ema, step: int, batch_size: int, multiple: float 
 class Averages:
     """The main average is the weights of `average`. The others, by the multiple of its half-life, are kept here."""
 
-    def __init__(self, average: nn.Module, live: nn.Module, settings: schema.Ema, batch_size: int) -> None:
-        self.settings, self.batch_size = settings, batch_size
-        self.names = [name for name, weight in live.named_parameters() if weight.requires_grad]
-        self.main, self.live = ([module.get_parameter(name).data for name in self.names] for module in (average, live))
-        self.others = {multiple: [weight.clone() for weight in self.main] for multiple in settings.others}
+    def __init__(self, average: nn.Module, live: nn.Module, layout: Layout, others: Sequence[float]) -> None:
+        self.layout, self.main = layout, layout.adopt(average)
+        self.others = {multiple: self.main.clone() for multiple in others}
         self.buffers = list(average.buffers()), list(live.buffers())
 
-    def update(self, step: int) -> None:
-        for multiple, weights in ((1.0, self.main), *self.others.items()):
-            torch._foreach_lerp_(weights, self.live, 1 - ema_decay(self.settings, step, self.batch_size, multiple))
+    @property
+    def multiples(self) -> list[float]:
+        return [1.0, *self.others]
+
+    def update(self, live: Tensor, rates: Tensor) -> None:
+        """`rates` are 1 less the decay, for each of `multiples`."""
+        for i, weights in enumerate([self.main, *self.others.values()]):
+            weights.lerp_(live, rates[i])
         if self.buffers[0]:
             torch._foreach_copy_(*self.buffers)
 
     @contextmanager
     def in_place(self, multiple: float) -> Iterator[None]:
         """Puts one of the others in the place of the main average."""
-        main = [weight.clone() for weight in self.main]
+        main = self.main.clone()
         try:
-            torch._foreach_copy_(self.main, self.others[multiple])
+            self.main.copy_(self.others[multiple])
             yield
         finally:
-            torch._foreach_copy_(self.main, main)
+            self.main.copy_(main)
 
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"ema_x{multiple:g}.{name}": weight
-            for multiple, weights in self.others.items()
-            for name, weight in zip(self.names, weights, strict=True)
-        }
+    def tensors(self) -> dict[str, Tensor]:
+        parts = (prefixed(f"ema_x{multiple:g}", self.layout.views(flat)) for multiple, flat in self.others.items())
+        return {name: view for part in parts for name, view in part.items()}

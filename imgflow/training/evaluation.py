@@ -1,6 +1,7 @@
 """Judging the averaged weights: the validation loss, the score that chooses `best/`, and the final score."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,17 +49,22 @@ class Evaluation:
             total = torch.stack([loss(micro).total.sum() for index in range(count) for micro in batches(index)]).sum()
         return {"val/loss": sum(self.ranks.gather(total.item())) / (count * size)}
 
-    def select(self, step: int, stop: StopRequest, ema_multiple: float = 1.0) -> tuple[Scores, Path]:
-        """Scores the model as it stands, draws its samples, and keeps it if it is the best."""
-        model, selection = self.task.model.with_card(step=step, ema_multiple=ema_multiple), self.task.selection
+    def select(self, model: Trained, stop: StopRequest) -> Callable[[], tuple[Scores, Path]]:
+        """Samples the model as it stands. The result, for the main process's host, scores it and keeps the best."""
         with stop.at_once():
-            scores, preview = self.task.score(model, self.sampling, self.config.eval.n, SELECTION_SEED, False)
-        samples = self.ranks.on_main(lambda: preview(self.run.samples(step, ema_multiple)))
-        self.ranks.on_main(lambda: self._keep_if_best(model.with_card(scores=scores)))
-        line = f"step {step:,}" if ema_multiple == 1 else f"step {step:,}, EMA x{ema_multiple:g}"
-        line += f": {selection.metric} {scores[selection.metric]:.4g} (n={scores['n']:,})"
-        say(f"{line}. It can't be best/: {why}" if (why := selection.objection(scores)) else line)
-        return scores, samples
+            measure, preview = self.task.score(model, self.sampling, self.config.eval.n, SELECTION_SEED, False)
+        kept, selection = model.on_host() if self.ranks.main else model, self.task.selection
+
+        def finish() -> tuple[Scores, Path]:
+            scores, step, multiple = measure(), kept.card.step, kept.card.ema_multiple
+            samples = preview(self.run.samples(step, multiple))
+            self._keep_if_best(kept.with_card(scores=scores))
+            line = f"step {step:,}" if multiple == 1 else f"step {step:,}, EMA x{multiple:g}"
+            line += f": {selection.metric} {scores[selection.metric]:.4g} (n={scores['n']:,})"
+            say(f"{line}. It can't be best/: {why}" if (why := selection.objection(scores)) else line)
+            return scores, samples
+
+        return finish
 
     def _keep_if_best(self, model: Trained) -> None:
         """`best/` itself remembers the score to beat."""
@@ -76,8 +82,9 @@ class Evaluation:
         folder = model_in(self.run.path)
         assert folder
         model = type(self.task.model)(Card.read(folder), self.ranks.device, folder)
+        model.compiler = self.task.model.compiler
         n = settings.n * settings.final_multiple
         return [
-            self.task.score(model, model.sampling(steps=steps), n, FINAL_SEED, True).scores
+            self.ranks.on_main(self.task.score(model, model.sampling(steps=steps), n, FINAL_SEED, True).scores)
             for steps in settings.final_steps or [settings.steps]
         ]

@@ -23,6 +23,8 @@ def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, p
     began, run = time.monotonic(), Run(config.run_dir)
     check(config)
     check_divisible(config.train.batch_size, ranks.count)
+    if config.train.cuda_graph and ranks.count > 1:
+        raise UserError("A CUDA graph is for one process. With several, set train.cuda_graph=false.")
     with ExitStack() as stack:
         ranks.on_main(lambda: stack.enter_context(run.locked()))
         config = run.reconcile(config)
@@ -34,23 +36,29 @@ def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, p
             return run
         if config.eval.every:
             task.prepare_evaluation()
-        trainer = Trainer(config, task, run, ranks, began)
+        trainer = None
         try:
+            trainer = Trainer(config, task, run, ranks, began)
             say(_plan(trainer))
             trainer.train(pairings)
         except torch.OutOfMemoryError as error:
-            cure = (
-                f"train.micro_batch={trainer.micro_batch // 2}"
-                if trainer.micro_batch > 1
-                else "train.gradient_checkpointing=true"
-            )
-            raise UserError(
-                f"Out of memory with {trainer.micro_batch} samples at once. Run the same command with {cure}."
-            ) from error
+            raise UserError(_out_of_memory(trainer)) from error
         except Interrupted:
+            assert trainer
             raise Interrupted(f"Stopped and saved at step {trainer.step:,}. The same command resumes {run}.") from None
         say(_outcome(trainer))
     return run
+
+
+def _out_of_memory(trainer: Trainer | None) -> str:
+    if trainer is None or (trainer.micro_batch == 1 and trainer.config.train.gradient_checkpointing):
+        return "The model and its optimizer don't fit into the device's memory. Choose a smaller model."
+    cure = (
+        f"train.micro_batch={trainer.micro_batch // 2}"
+        if trainer.micro_batch > 1
+        else "train.gradient_checkpointing=true"
+    )
+    return f"Out of memory with {trainer.micro_batch} samples at once. Run the same command with {cure}."
 
 
 def _plan(trainer: Trainer) -> str:
@@ -58,7 +66,7 @@ def _plan(trainer: Trainer) -> str:
     parameters = sum(weight.numel() for weight in learner.denoiser.parameters())
     length = f"{trainer.steps:,} steps" if trainer.steps else f"{config.train.minutes:g} minutes"
     selection = f"by {trainer.task.selection.metric}, every {config.eval.every:,} steps"
-    compiled = ", compiled" if learner.compiled else ""
+    compiled = ", compiled" if learner.compiler.on else ""
     return "\n".join(
         [
             f"run       {trainer.run}" + (f", resumed at step {trainer.step:,}" if trainer.step else ""),

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import time
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any
 
 from imgflow.config.resolve import Config
 from imgflow.errors import Diverged, Interrupted, UserError
+from imgflow.models.trained import Trained
 from imgflow.runs.checkpoints import Checkpoints, restore
 from imgflow.runs.journal import Journal
 from imgflow.runs.run import Run
+from imgflow.runtime.background import Background
 from imgflow.runtime.console import Progress, say
-from imgflow.runtime.hardware import tf32
+from imgflow.runtime.hardware import arithmetic
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.stopping import StopRequest
 from imgflow.training.batches import Batches, Pairings
@@ -21,7 +24,7 @@ from imgflow.training.evaluation import Evaluation
 from imgflow.training.learner import Learner
 from imgflow.training.memory import choose_micro_batch
 from imgflow.training.monitor import Monitor, Totals
-from imgflow.training.task import Task
+from imgflow.training.task import Scores, Task
 
 BATCHES_AHEAD = 3
 MAX_PENDING_STEPS = 1000
@@ -34,18 +37,21 @@ class Trainer:
     """Each step ends in the same order: checkpoint, `last/`, evaluation, `best/`, line of the log.
 
     A run that is killed anywhere in between finds the line missing when it resumes, and ends the step again.
+    The main process writes and scores in the background, in that order, from copies on the host.
     """
 
     def __init__(self, config: Config, task: Task, run: Run, ranks: Ranks, began: float) -> None:
         self.config, self.task, self.run, self.ranks, self.began = config, task, run, ranks, began
         self.learner = Learner(config, task.model, ranks)
-        self.micro_batch = choose_micro_batch(self.learner.loss, task, config, ranks)
+        self.micro_batch = choose_micro_batch(self.learner.loss, task, config, ranks, self.learner.compiler.on)
         self.evaluation = Evaluation(task, config, run, ranks)
-        self.checkpoints, self.stop = Checkpoints(run.path), StopRequest()
+        self.checkpoints, self.stop, self.background = Checkpoints(run.path), StopRequest(), Background()
         self.journal: Journal | None = None  # the main process's
         self.step, elapsed, totals = 0, 0.0, Totals()
         if newest := ranks.on_main(self.checkpoints.newest_whole):
-            progress = restore(newest, self.learner.state())
+            progress = restore(newest, self.learner.tensors())
+            if scaling := progress.get("scaler"):
+                self.learner.scaler.load_state_dict(scaling)
             self.step, elapsed, totals = progress["step"], progress["elapsed"], Totals(**progress["totals"])
         elif run.started:
             raise UserError(f"{run.path} has no checkpoint left. Go on in a new run_dir, with init_from={run.path}.")
@@ -66,10 +72,11 @@ class Trainer:
         return time.monotonic() - self.zero
 
     def train(self, pairings: Pairings | None = None) -> None:
-        with ExitStack() as stack, self.stop, tf32(True):
+        with self.stop, ExitStack() as stack, arithmetic(self.learner.precision, self.ranks.device):
             self.ranks.on_main(lambda: self._open(stack))
-            batches = Batches(self.task, self.config, self.ranks, "train", self.micro_batch, BATCHES_AHEAD, pairings)
-            stack.enter_context(batches)
+            stack.enter_context(closing(self.background))
+            how = self.micro_batch, BATCHES_AHEAD, pairings, self.learner.compiler
+            batches = stack.enter_context(Batches(self.task, self.config, self.ranks, "train", *how))
             self.progress = stack.enter_context(Progress("training", self.steps, "step", self.step))
             if self.step:
                 self._end_resumed_step()
@@ -80,7 +87,8 @@ class Trainer:
                 self.monitor.pending.append(self.learner.step(self.step, self.steps, micro_batches))
                 self.progress.advance()
                 if not self._end_step():
-                    return
+                    return self._wait()
+            self._wait()
             with self.stop.at_once():
                 scores = self.evaluation.final_scores()
             self.ranks.on_main(lambda: self.run.write_result("finished", self.step, scores))
@@ -106,14 +114,17 @@ class Trainer:
         train, now = self.config.train, time.monotonic()
         if self.step <= self.first_step + UNTIMED_STEPS:
             self.settled = self.step, self.elapsed
-        signalled, out_of_time, save, timed = self.ranks.any(
+        failed, signalled, out_of_time, save, timed = self.ranks.any(
             [
+                self.background.failed,
                 self.stop.made,
                 bool(train.max_minutes and now - self.began > 60 * train.max_minutes),
                 now - self.saved_at > 60 * train.checkpoint_minutes,
                 bool(not self.steps and train.minutes and self.elapsed > 60 * train.minutes * TIMED_SHARE),
             ]
         )
+        if failed:
+            self._wait()
         if timed and self.step > self.settled[0]:
             self._fix_length()
         last = self.step == self.steps
@@ -124,6 +135,7 @@ class Trainer:
             if save:
                 self._save()
             if signalled:
+                self._wait()
                 raise Interrupted
             if self._line_due():
                 self._report()
@@ -156,21 +168,34 @@ class Trainer:
         totals.seconds += time.monotonic() - self.timed_from
         if totals.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, (self.steps or 10**9) // 2 + 1):
             self._write({})
+            self._wait()
             self.ranks.on_main(lambda: self.run.write_result("diverged", self.step, []))
             raise Diverged(
                 f"{self.run.path} diverged: the gradient was not finite in the {totals.skipped_in_a_row} steps up "
                 f"to {self.step}. Earlier models in it are kept. Start again with a lower optimizer.lr."
             )
 
+    @property
+    def _model(self) -> Trained:
+        return self.task.model.with_card(step=self.step)
+
+    def _wait(self) -> None:
+        self.ranks.on_main(self.background.wait)
+
     def _save(self) -> None:
-        progress = {"step": self.step, "elapsed": self.elapsed, "totals": asdict(self.monitor.totals)}
-        keep = self.config.train.keep_checkpoints
-        self.ranks.on_main(lambda: self.checkpoints.save(self.learner.state(), progress, keep))
+        self._wait()  # so that the host holds one copy at most
+        if self.ranks.main:
+            progress = {"step": self.step, "elapsed": self.elapsed, "totals": asdict(self.monitor.totals)}
+            progress["scaler"], keep = self.learner.scaler.state_dict(), self.config.train.keep_checkpoints
+            tensors = {name: tensor.to("cpu", copy=True) for name, tensor in self.learner.tensors().items()}
+            self.background.submit(lambda: self.checkpoints.save(tensors, progress, keep))
         self._save_last()
         self.saved_at = time.monotonic()
 
     def _save_last(self) -> None:
-        self.ranks.on_main(lambda: self.task.model.with_card(step=self.step).save(self.run.path / "last"))
+        if self.ranks.main:
+            model = self._model.on_host()
+            self.background.submit(lambda: model.save(self.run.path / "last"))
 
     def _report(self) -> None:
         train, tags = self.config.train, dict[str, Any]()
@@ -180,21 +205,25 @@ class Trainer:
         if self._due(train.diagnose_every):
             loss = self.learner.loss
             tags |= self.ranks.on_main(lambda: diagnose(loss, self.task, self.config, self.step, self.micro_batch))
-        samples, metric = None, self.task.selection.metric
-        if evaluate:
-            scores, samples = self.evaluation.select(self.step, self.stop)
-            tags |= {f"eval/{name}": value for name, value in scores.items()}
-        for multiple in self.config.ema.others if evaluate and last else ():
+        evaluations = {1.0: self.evaluation.select(self._model, self.stop)} if evaluate else {}
+        for multiple in (other for other in self.config.ema.others if evaluate and last and other != 1):
             with self.learner.ema.in_place(multiple):
-                tags[f"ema/{metric}_x{multiple:g}"] = self.evaluation.select(self.step, self.stop, multiple)[0][metric]
-        self._write(tags, samples)
+                evaluations[multiple] = self.evaluation.select(self._model.with_card(ema_multiple=multiple), self.stop)
+        self._write(tags, evaluations)
         self.monitor.restart()
 
-    def _write(self, tags: dict[str, Any], samples: Path | None = None) -> None:
-        def write() -> None:
-            assert self.journal
-            line = self.monitor.tags() | {"train/lr": self.learner.learning_rate(self.step, self.steps)} | tags
-            self.journal.write(self.step, self.elapsed, line, samples)
-            self.progress.note = f"loss {line['train/loss']:.4g}, {line['train/samples_per_s']:,.1f} samples/s"
+    def _write(self, tags: dict[str, Any], evaluations: Mapping[float, Callable[[], tuple[Scores, Path]]] = {}) -> None:
+        if not (journal := self.journal):
+            return
+        step, elapsed, metric = self.step, self.elapsed, self.task.selection.metric
+        line = self.monitor.tags() | {"train/lr": self.learner.learning_rate(step, self.steps)} | tags
+        self.progress.note = f"loss {line['train/loss']:.4g}, {line['train/samples_per_s']:,.1f} samples/s"
 
-        self.ranks.on_main(write)
+        def write() -> None:
+            results = {multiple: finish() for multiple, finish in evaluations.items()}
+            scores, samples = results.pop(1.0, ({}, None))
+            line.update({f"eval/{name}": value for name, value in scores.items()})
+            line.update({f"ema/{metric}_x{multiple:g}": found[metric] for multiple, (found, _) in results.items()})
+            journal.write(step, elapsed, line, samples)
+
+        self.background.submit(write)

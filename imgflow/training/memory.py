@@ -14,8 +14,14 @@ CPU_VALUES = 16 * 3 * 32 * 32  # a CPU loses speed with more, and gives no error
 HEADROOM = 0.15  # of a GPU's memory, for the optimizer's scratch, evaluation and fragmentation
 
 
-def choose_micro_batch(loss: Loss, task: Task, config: Config, ranks: Ranks) -> int:
-    """`train.micro_batch`, within this process's share of the batch."""
+def choose_micro_batch(loss: Loss, task: Task, config: Config, ranks: Ranks, compiled: bool) -> int:
+    """Where a share is split, compiled parts hold whole periods of the objective, so that they all look alike."""
+    most, period = _most_at_once(loss, task, config, ranks), loss.objective.period
+    is_split = most < len(ranks.share(config.train.batch_size))
+    return most - most % period if compiled and is_split and most > period else most
+
+
+def _most_at_once(loss: Loss, task: Task, config: Config, ranks: Ranks) -> int:
     share, wanted = len(ranks.share(config.train.batch_size)), config.train.micro_batch
     if wanted != "auto":
         return min(share, wanted or share)

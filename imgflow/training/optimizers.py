@@ -1,12 +1,14 @@
 """AdamW and Muon. Clipping, and skipping a step that is not finite, are decided on the device."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
 
 import torch
 from torch import Tensor, nn
 
 from imgflow.config import schema
+from imgflow.training.flat import Layout, prefixed
+
+EPSILON = 1e-8
 
 
 def learning_rate(settings: schema.AdamW, step: int, steps: int | None, batch_size: int) -> float:
@@ -27,83 +29,78 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
-class Muon:
-    """Unlike torch's, it takes kernels, stacks weights of equal shape, and runs in fp32 where bf16 is emulated."""
+class Optimizer(torch.optim.Optimizer):
+    """Muon for the layout's hidden matrices, and AdamW for the rest, on flat buffers.
 
-    def __init__(self, weights: Iterable[nn.Parameter], settings: schema.Muon, dtype: torch.dtype) -> None:
-        self.settings, self.dtype = settings, dtype
-        stacks: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
+    torch's own Muon takes no kernels and always runs in bf16, and its fused AdamW, the only one that can skip a step
+    without asking the host, can't be compiled.
+    """
+
+    def __init__(self, module: nn.Module, layout: Layout, settings: schema.AdamW, dtype: torch.dtype) -> None:
+        self.layout, self.settings, self.dtype = layout, settings, dtype
+        self.weights = layout.adopt(module)
+        self.weights.grad = self.gradient = torch.zeros_like(self.weights)
+        super().__init__([self.weights], {})
+        self.slots = list(layout.views(self.gradient).values())
+        self.stacks = list(Counter(layout.weights[name].shape for name in layout.hidden).items())
+        self.hidden = layout.size(layout.hidden)
+        self.matrices = layout.size([name for name, weight in layout.weights.items() if weight.ndim > 1])
+        self.momentum = self.weights.new_zeros(self.hidden)
+        self.mean, self.square = (torch.zeros_like(self.weights[self.hidden :]) for _ in range(2))
+        self.steps = self.weights.new_zeros((), dtype=torch.float64)
+
+    def collect(self) -> None:
+        """Moves each weight's gradient into the flat one."""
+        weights = self.layout.weights.values()
+        torch._foreach_copy_(self.slots, [torch.zeros_like(w) if w.grad is None else w.grad for w in weights])
         for weight in weights:
-            stacks[weight.shape].append(weight)
-        self.stacks = list(stacks.values())
-        self.momenta = [stack[0].new_zeros(len(stack), *_matrix(stack[0]).shape) for stack in self.stacks]
-
-    def step(self, lr: float, divisor: Tensor, finite: Tensor) -> None:
-        beta, go = self.settings.momentum, finite.float()
-        for stack, momentum in zip(self.stacks, self.momenta, strict=True):
-            grads = torch.stack([_matrix(torch.zeros_like(w) if w.grad is None else w.grad) for w in stack])
-            grads.div_(divisor).nan_to_num_(0.0, 0.0, 0.0)
-            momentum.lerp_(grads, (1 - beta) * go)
-            updates = orthogonalise(grads.lerp_(momentum, beta).to(self.dtype)).float()
-            # This scale gives the update the size of AdamW's, so that one learning rate serves both.
-            updates = updates * (go * (lr * 0.2 * max(momentum.shape[1:]) ** 0.5))
-            weights = [weight.movedim(1, -1) for weight in stack]
-            if self.settings.weight_decay:
-                torch._foreach_mul_(weights, 1 - go * (lr * self.settings.weight_decay))
-            torch._foreach_sub_(weights, updates.reshape(-1, *weights[0].shape).unbind())
-
-
-def _matrix(weight: Tensor) -> Tensor:
-    """A row for each output. It is a view of a channels-last kernel."""
-    return weight.movedim(1, -1).flatten(1)
-
-
-class Optimizer:
-    def __init__(
-        self, module: nn.Module, hidden: Sequence[nn.Parameter], settings: schema.AdamW, dtype: torch.dtype
-    ) -> None:
-        self.clip = settings.clip
-        self.weights = [weight for weight in module.parameters() if weight.requires_grad]
-        self.muon, rest = None, self.weights
-        if isinstance(settings, schema.Muon):
-            matrices = {id(weight) for weight in hidden}
-            self.muon = Muon((weight for weight in rest if id(weight) in matrices), settings, dtype)
-            rest = [weight for weight in rest if id(weight) not in matrices]
-        groups = [
-            {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.adamw = torch.optim.AdamW(groups, settings.lr, (settings.betas[0], settings.betas[1]), fused=True)
-        # The state exists from the start, so that a checkpoint is copied into tensors of the right layout.
-        for weight in rest:
-            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-            self.adamw.state[weight] = {"step": weight.new_zeros(()), **moments}
-
-    @torch.no_grad()
-    def step(self, lr: float, loss_scale: Tensor | float = 1.0) -> Tensor:
-        """Returns the gradient's norm before clipping. If that is not finite, nothing changes."""
-        grads = [weight.grad for weight in self.weights if weight.grad is not None]
-        norm = nn.utils.get_total_norm(grads, foreach=True) / loss_scale
-        finite = norm.isfinite()
-        divisor = loss_scale * ((norm / self.clip).clamp_min(1) if self.clip else torch.ones_like(norm))
-        if self.muon:
-            self.muon.step(lr, divisor, finite)
-        for group in self.adamw.param_groups:
-            group["lr"] = lr
-        # The fused kernel reads these two, as it does for a GradScaler.
-        vars(self.adamw).update(grad_scale=divisor, found_inf=(~finite).float())
-        self.adamw.step()
-        for weight in self.weights:
             weight.grad = None
+
+    def update(self, lr: Tensor) -> Tensor:
+        """Returns the gradient's norm before clipping. If that is not finite, nothing changes."""
+        settings, gradient = self.settings, self.gradient
+        norm = _norm(gradient)
+        go = norm.isfinite().float()
+        if settings.clip:
+            gradient.div_((norm / settings.clip).clamp_min(1))
+        gradient.nan_to_num_(0.0, 0.0, 0.0).mul_(go)
+        if settings.weight_decay:
+            self.weights[: self.matrices].mul_(1 - go * lr * settings.weight_decay)
+        if isinstance(settings, schema.Muon) and self.hidden:
+            self._muon(gradient[: self.hidden], go * lr, (1 - settings.momentum) * go, settings.momentum)
+        self._adam(gradient[self.hidden :], lr, go)
         return norm
 
-    def state(self, names: dict[int, str]) -> dict[str, Tensor]:
-        """The live tensors, under the names of their weights."""
-        state = {
-            f"adamw.{names[id(weight)]}.{part}": tensor
-            for weight, parts in self.adamw.state.items()
-            for part, tensor in parts.items()
-        }
-        for stack, momenta in zip(self.muon.stacks, self.muon.momenta, strict=True) if self.muon else ():
-            state |= {f"muon.{names[id(weight)]}": momentum for weight, momentum in zip(stack, momenta, strict=True)}
+    def _muon(self, gradient: Tensor, lr: Tensor, rate: Tensor, beta: float) -> None:
+        gradient.lerp_(self.momentum.lerp_(gradient, rate), beta)
+        parts, updates = gradient.split([count * shape.numel() for shape, count in self.stacks]), []
+        for part, (shape, count) in zip(parts, self.stacks, strict=True):
+            matrices = part.view(count, shape[0], -1)
+            # This scale gives the update the size of AdamW's, so that one learning rate serves both.
+            scale = 0.2 * max(matrices.shape[1:]) ** 0.5
+            updates.append(orthogonalise(matrices.to(self.dtype)).float().mul_(scale).flatten())
+        self.weights[: self.hidden].addcmul_(torch.cat(updates), -lr)
+
+    def _adam(self, gradient: Tensor, lr: Tensor, go: Tensor) -> None:
+        """The gradient's buffer is its scratch space."""
+        first, second = self.settings.betas
+        steps = self.steps.add_(go).clamp_min(1)
+        self.mean.lerp_(gradient, (1 - first) * go)
+        self.square.lerp_(gradient.square_(), (1 - second) * go)
+        correction = (1 - second**steps).sqrt().float()
+        spread = gradient.copy_(self.square).sqrt_().add_(EPSILON * correction)
+        size = go * lr * correction / (1 - first**steps).float()
+        self.weights[self.hidden :].addcmul_(spread.reciprocal_().mul_(self.mean), -size)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The live state, under the names of the weights."""
+        state = {"adamw.step": self.steps} | prefixed("muon", self.layout.views(self.momentum, self.layout.hidden))
+        for name, flat in (("exp_avg", self.mean), ("exp_avg_sq", self.square)):
+            state |= prefixed("adamw", self.layout.views(flat, self.layout.others), f".{name}")
         return state
+
+
+def _norm(flat: Tensor) -> Tensor:
+    """In blocks, because a CPU's running sum over millions of numbers loses digits."""
+    whole = len(flat) // 4096 * 4096
+    return torch.cat([flat[:whole].view(-1, 4096).norm(dim=1), flat[whole:]]).norm()

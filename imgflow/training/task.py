@@ -1,7 +1,7 @@
 """All that the trainer knows of images, points or text."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -24,6 +24,7 @@ class Request:
     seed: int
     generator: torch.Generator
     held_out: bool
+    compiled: Callable[[Any], Any] = lambda function: function  # for the task's work on whole batches
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(self.size, *shape, generator=self.generator, device=self.generator.device)[self.rows]
@@ -35,16 +36,15 @@ class Request:
         return self.uniform() < probability
 
 
-@dataclass(frozen=True)
-class Examples:
+class Examples(NamedTuple):
     data: Tensor
     noise: Tensor
-    condition: Mapping[str, Tensor] = field(default_factory=dict)
+    condition: Mapping[str, Tensor] = {}  # a plain dict, which torch can copy and compile
     classes: Tensor | None = None  # noise is paired within each
 
     def rows(self, rows: slice) -> "Examples":
         condition = {name: value[rows] for name, value in self.condition.items()}
-        return replace(self, data=self.data[rows], noise=self.noise[rows], condition=condition, classes=None)
+        return Examples(self.data[rows], self.noise[rows], condition)
 
 
 class Selection(NamedTuple):
@@ -62,8 +62,10 @@ class Selection(NamedTuple):
 
 
 class Scored(NamedTuple):
-    scores: Scores
-    preview: Callable[[Path], Path]  # on the main process, writes some of the samples to this stem with a suffix
+    """What is left of an evaluation when the device has done its part. The main process calls these, in any thread."""
+
+    scores: Callable[[], Scores]
+    preview: Callable[[Path], Path]  # writes some of the samples to this stem with a suffix
 
 
 class Task(Protocol):
@@ -86,4 +88,4 @@ class Task(Protocol):
         """Fetches what scoring needs, so that a run that can't be scored fails before its first step."""
 
     def score(self, model: Any, sampling: Any, n: int, seed: int, final: bool) -> Scored:
-        """Called by every process; all get the scores."""
+        """Called by every process."""

@@ -69,9 +69,10 @@ def test_a_ddpm_of_gaussian_data_is_the_gaussian_flow(prediction):
     torch.testing.assert_close(heun(model, batch.noise, karras(200)), S * batch.noise, atol=2e-3, rtol=0)
 
 
-def test_guidance_extrapolates_from_the_null_condition():
-    network = guided(lambda x, t, d, label: x * label, {"label": torch.tensor(1.0)}, 2.0)
-    assert network(torch.tensor(1.0), 0, 0, label=torch.tensor(5.0)) == 3 * 5 - 2 * 1
+def test_guidance_extrapolates_from_the_null_condition_in_one_batch():
+    sizes, one = [], torch.ones(2)
+    network = guided(lambda x, t, d, label: sizes.append(len(x)) or x * label, {"label": one}, 2.0)
+    assert network(one, one, one, label=torch.tensor([5.0, 2.0])).tolist() == [3 * 5 - 2, 3 * 2 - 2] and sizes == [4]
 
 
 @pytest.mark.parametrize(("min_step", "seen"), [(None, [0, 0]), (0.25, [0, 0.25]), (0.0, [0.125, 0.25])])

@@ -8,11 +8,19 @@ from kit import tiny, train
 
 import imgflow
 from imgflow.api.tasks import resolve
-from imgflow.images.data.augment import distort, mirror, mirrors
+from imgflow.images.data.augment import Augmentation, mirrors
 from imgflow.images.task import ImageTask
 from imgflow.runtime.ranks import alone
 from imgflow.training.batches import Batches
 from imgflow.training.task import Request
+
+
+def distort(x, probability, request):
+    return (edm := Augmentation("edm", probability))(x, edm.draw(request))
+
+
+def mirror(x, kind, request):
+    return (augmentation := Augmentation(kind, 0))(x, augmentation.draw(request))[0]
 
 
 def request(n, rows=slice(None)):
@@ -28,22 +36,22 @@ def test_mirrors_are_all_drawn(kind, count):
 
 def test_the_parameters_say_what_was_done():
     x = torch.rand(400, 3, 8, 8) * 2 - 1
-    changed, told = distort(x, 0.2, request(400))
+    changed, parameters = distort(x, 0.2, request(400))
     for flips, axes in (((0, 0), []), ((1, 0), [3]), ((0, 1), [2]), ((1, 1), [2, 3])):
-        rows = (told == torch.tensor([*flips, *[0] * 7])).all(1)
+        rows = (parameters == torch.tensor([*flips, *[0] * 7])).all(1)
         assert rows.any()
         torch.testing.assert_close(changed[rows], x[rows].flip(axes), atol=1e-5, rtol=0)
-    assert ((changed - x).abs().amax((1, 2, 3)) > 1e-4).tolist() == told.any(1).tolist()
-    assert torch.equal(distort(x[7:9], 0.2, request(400, slice(7, 9)))[1], told[7:9])
+    assert ((changed - x).abs().amax((1, 2, 3)) > 1e-4).tolist() == parameters.any(1).tolist()
+    assert torch.equal(distort(x[7:9], 0.2, request(400, slice(7, 9)))[1], parameters[7:9])
 
 
 def test_a_turn_keeps_a_disc_and_a_zoom_scales_it():
     centres = torch.linspace(-1, 1, 32)
     disc = (centres[:, None].hypot(centres) < 0.4).float().expand(300, 1, -1, -1)
-    changed, told = distort(disc, 0.5, request(300))
-    rows = ~told[:, 7:].any(1) & (told.abs() < 1.5).all(1)
+    changed, parameters = distort(disc, 0.5, request(300))
+    rows = ~parameters[:, 7:].any(1) & (parameters.abs() < 1.5).all(1)
     areas = changed[rows].sum((1, 2, 3)) / disc[0].sum()
-    torch.testing.assert_close(areas, 2 ** (-0.4 * told[rows, 2]), rtol=0.06, atol=0)
+    torch.testing.assert_close(areas, 2 ** (-0.4 * parameters[rows, 2]), rtol=0.06, atol=0)
 
 
 def test_unchanged_pictures_keep_their_own_noise_under_ot():

@@ -210,8 +210,10 @@ def test_tune_saves_a_model_whose_few_steps_are_closer(ddpm, cli):
     cli("tune", ddpm, "steps=4", "n=16", "out=tuned")
     model, tuned = imgflow.load(ddpm), imgflow.load("tuned")
     exact = model.sample(8, steps=80).float()
+    calls = []
+    tuned.denoiser.network.register_forward_hook(lambda *_: calls.append(1))
     assert (tuned.sample(8) - exact).norm() < (model.sample(8, steps=4) - exact).norm() / 2
-    assert tuned.calls == 8 * 4
+    assert len(calls) == 4
     assert torch.equal(tuned.sample(2, steps=7), model.sample(2, steps=7))
     assert "already holds files" in cli("tune", ddpm, "steps=4", "out=tuned", status=2).err
 

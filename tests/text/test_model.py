@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -208,7 +207,7 @@ def test_the_papers_fixed_length_gives_the_same_loss(text_settings):
             fixed = micro
             assert micro.examples.condition["source"].shape[1] + micro.examples.noise.shape[1] in (127, 128)
         noise = fixed.examples.noise[:, : micro.examples.noise.shape[1]]
-        losses.append(learner.loss(fixed._replace(examples=replace(micro.examples, noise=noise))).total)
+        losses.append(learner.loss(fixed._replace(examples=micro.examples._replace(noise=noise))).total)
     torch.testing.assert_close(*losses)
 
 

@@ -81,7 +81,9 @@ def test_best_is_chosen_by_the_score_and_never_by_nan(monkeypatch):
     monkeypatch.setattr(
         ImageTask,
         "score",
-        lambda *given: (found := original(*given))._replace(scores=found.scores | {"fd_pixels": next(scores, 0.0)}),
+        lambda *given: (found := original(*given))._replace(
+            scores=lambda: found.scores() | {"fd_pixels": next(scores, 0.0)}
+        ),
     )
     run = train(run_dir="a", train__steps=5, eval__every=1, optimizer__decay=0)
     assert (run.best.step, run.best.scores["fd_pixels"]) == (3, 2.0)
@@ -107,6 +109,7 @@ def test_the_final_score_has_other_seeds_and_is_what_eval_gives(cli):
         (ImageTask, "score", 1),
         (journal.Journal, "write", 2),
         (journal.Journal, "write", 4),
+        (evaluation.Evaluation, "_keep_if_best", 1),
         (evaluation.Evaluation, "final_scores", 1),
     ],
 )

@@ -78,7 +78,13 @@ def code(own_directory):
 @pytest.mark.parametrize("backbone", [{"model": "mine.py:Flat", "model.width": 96}, {"model.channels": [16, 16]}])
 def test_a_condition_steers_either_backbone(backbone, cli):
     np.save("levels.npy", np.arange(30, 230, dtype=np.uint8)[:, None, None, None].repeat(8, 1).repeat(8, 2))
-    settings = {"data.source": "levels.npy", "condition": "mine.py:Brightness", "train.steps": 80, "optimizer.lr": 0.02, "eval.every": 0}
+    settings = {
+        "data.source": "levels.npy",
+        "condition": "mine.py:Brightness",
+        "train.steps": 80,
+        "optimizer.lr": 0.02,
+        "eval.every": 0,
+    }
     run = imgflow.train("digits", settings | backbone | {"train.batch_size": 16, "optimizer.warmup": 0})
     model = imgflow.load(run, trust_code=True)
     dark, light = (model.sample(8, 4, input=level).float().mean() for level in (-0.6, 0.6))

@@ -17,6 +17,7 @@ from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import epoch_indices
 from imgflow.training.batches import Batches, check_divisible
 from imgflow.training.ema import ema_decay
+from imgflow.training.flat import Layout
 from imgflow.training.learner import Learner
 from imgflow.training.optimizers import Optimizer, learning_rate
 
@@ -78,6 +79,15 @@ def test_the_average_warms_up_and_is_counted_in_samples():
     assert ema_decay(ema, 10**6, 100) ** 10 == pytest.approx(0.5) == ema_decay(ema, 10**6, 500) ** 2
 
 
+def optimizer_of(layer, hidden, settings):
+    return Optimizer(layer, Layout(layer, hidden), settings, torch.float32)
+
+
+def update(optimizer):
+    optimizer.collect()
+    return optimizer.update(torch.tensor(1e-2))
+
+
 def backward(layer, scale=100.0):
     (scale * layer(torch.linspace(-1, 1, 20 * 16).sin().mul(40).cos().reshape(20, 16)).square().mean()).backward()
 
@@ -85,11 +95,11 @@ def backward(layer, scale=100.0):
 def test_adamw_is_torchs_after_clipping():
     ours = nn.Linear(16, 24, bias=False)
     theirs = deepcopy(ours)
-    optimizer = Optimizer(ours, [], schema.AdamW(weight_decay=0.1, clip=0.5), torch.float32)
+    optimizer = optimizer_of(ours, [], schema.AdamW(weight_decay=0.1, clip=0.5))
     reference = torch.optim.AdamW(theirs.parameters(), 1e-2, (0.9, 0.99), weight_decay=0.1)
     for scale in (100.0, 0.01, 5.0):
         backward(ours, scale), backward(theirs, scale)
-        torch.testing.assert_close(optimizer.step(1e-2), nn.utils.clip_grad_norm_(theirs.parameters(), 0.5))
+        torch.testing.assert_close(update(optimizer), nn.utils.clip_grad_norm_(theirs.parameters(), 0.5))
         reference.step(), reference.zero_grad()
     torch.testing.assert_close(ours.weight, theirs.weight)
 
@@ -97,26 +107,25 @@ def test_adamw_is_torchs_after_clipping():
 def test_muon_is_torchs():
     ours = nn.Linear(16, 24, bias=False)
     theirs, start = deepcopy(ours), ours.weight.detach().clone()
-    optimizer = Optimizer(ours, [ours.weight], schema.Muon(weight_decay=0.1, clip=0), torch.float32)
+    optimizer = optimizer_of(ours, [ours.weight], schema.Muon(weight_decay=0.1, clip=0))
     reference = torch.optim.Muon(theirs.parameters(), 1e-2, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
     for grad in torch.randn(3, 24, 16):
         ours.weight.grad, theirs.weight.grad = grad.clone(), grad.clone()
-        optimizer.step(1e-2), reference.step()
+        update(optimizer), reference.step()
     assert (ours.weight - theirs.weight).norm() < 0.05 * (ours.weight - start).norm()
 
 
 @pytest.mark.parametrize("kind", [schema.AdamW, schema.Muon])
-@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf, 1e30])
 def test_a_step_that_is_not_finite_changes_nothing(kind, poison):
     layer = nn.Linear(16, 24)
-    optimizer = Optimizer(layer, [layer.weight], kind(weight_decay=0.1), torch.float32)
-    names = {id(weight): name for name, weight in layer.named_parameters()}
-    backward(layer), optimizer.step(1e-2)
-    before = deepcopy(layer.state_dict() | optimizer.state(names))
+    optimizer = optimizer_of(layer, [layer.weight] if kind is schema.Muon else [], kind(weight_decay=0.1, clip=0))
+    backward(layer), update(optimizer)
+    before = deepcopy(layer.state_dict() | optimizer.tensors())
     backward(layer)
     layer.bias.grad[0] = poison
-    assert not optimizer.step(1e-2).isfinite()
-    assert_same(layer.state_dict() | optimizer.state(names), before)
+    assert not update(optimizer).isfinite()
+    assert_same(layer.state_dict() | optimizer.tensors(), before)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +145,8 @@ def test_half_precision_follows_fp32(precision, objective):
     ]
     assert lines[1]["train/skipped"] == 0
     for tag in ("train/loss", "train/grad_norm"):
-        assert lines[0][tag] != lines[1][tag] == pytest.approx(lines[0][tag], rel=0.1)
+        assert lines[1][tag] == pytest.approx(lines[0][tag], rel=0.1)
+    assert lines[0]["train/grad_norm"] != lines[1]["train/grad_norm"]
 
 
 def test_gradient_checkpointing_changes_no_weight():
@@ -156,33 +166,3 @@ def test_with_gradient_checkpointing_a_long_window_keeps_less_than_one_plain_ste
         return sum(sizes)
 
     assert kept(10, False) > 9 * kept(1, False) and kept(10, True) < kept(1, False) / 10
-
-
-def test_an_image_step_compiles_once_as_one_graph():
-    config, task = prepared(data__labels=True, model__dropout=0.1)
-    learner, graphs = Learner(config, task.model, Ranks(CPU)), []
-    learner.forward = torch.compile(
-        learner.loss, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
-    )
-    with Batches(task, config, Ranks(CPU), "train") as batches:
-        for step in range(1, 4):
-            learner.step(step, 3, batches(step))
-    assert len(graphs) == 1
-
-
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_a_step_reads_nothing_back_to_the_host(optimizer):
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    config, task = prepared(optimizer=optimizer, objective="shortcut", data__labels=True, data__augment="flip")
-    learner, operations = Learner(config, task.model, Ranks(CPU)), set()
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            operations.add(function.__name__.partition(".")[0])
-            return function(*args, **kwargs or {})
-
-    with Batches(task, config, Ranks(CPU), "train") as batches, Recorder():
-        learner.step(1, 3, batches(0))
-    assert "_fused_adamw_" in operations
-    assert not operations & {"_local_scalar_dense", "item", "nonzero", "equal", "masked_select"}

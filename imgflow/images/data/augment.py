@@ -1,6 +1,8 @@
 """Augmentation of a batch, on its device."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,35 +12,49 @@ from imgflow.training.task import Request
 PARAMETERS = 9
 _CHANGES = (lambda x: x.flip(3), lambda x: x.flip(2), lambda x: x.transpose(2, 3))  # together, all turns and mirrors
 _CHANGES_OF = {"none": 0, "edm": 0, "flip": 1, "dihedral": 3}
+_EDM_DRAWS, _SHAPES = "uunuuunuuupu", {"n": (), "p": (2,)}  # uniform, normal, and a pair of normals
 
 
-def mirror(x: Tensor, kind: str, request: Request) -> Tensor:
-    """`flip` and `dihedral`, which the model learns as data."""
-    for change in _CHANGES[: _CHANGES_OF[kind]]:
-        x = torch.where(request.chance(0.5)[:, None, None, None], change(x), x)
-    return x
+class Augmentation(NamedTuple):
+    """The random numbers come first, so that the rest is one pure function, which can be compiled."""
+
+    kind: str
+    probability: float
+
+    def draw(self, request: Request) -> list[Tensor]:
+        if self.kind != "edm":
+            return [request.uniform() for _ in range(_CHANGES_OF[self.kind])]
+        return [request.uniform() if kind == "u" else request.normal(*_SHAPES[kind]) for kind in _EDM_DRAWS]
+
+    def __call__(self, x: Tensor, draws: list[Tensor]) -> tuple[Tensor, Tensor | None]:
+        """The changed pictures, and for `edm` its parameters. The model learns the other kinds as data."""
+        if self.kind == "edm":
+            return _distort(x, self.probability, iter(draws))
+        for change, draw in zip(_CHANGES, draws, strict=False):
+            x = torch.where(draw[:, None, None, None] < 0.5, change(x), x)
+        return x, None
 
 
 def mirrors(x: Tensor, kind: str) -> list[Tensor]:
-    """All that `mirror` can make of `x`."""
+    """All that `flip` or `dihedral` can make of `x`."""
     views = [x]
     for change in _CHANGES[: _CHANGES_OF[kind]]:
         views += [change(view) for view in views]
     return views
 
 
-def distort(x: Tensor, probability: float, request: Request) -> tuple[Tensor, Tensor]:
+def _distort(x: Tensor, probability: float, draws: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
     """The augmentation of Karras et al. 2022, and its parameters, which are all 0 for an unchanged picture.
 
     The network is told them, and samples with zeros, so none of it leaks. Half of the pictures are mirrored, and each
     other change is made with `probability`.
     """
-    flip_x, flip_y = request.chance(0.5).float(), request.chance(probability / 2).float()
-    zoom = request.normal() * request.chance(probability)
-    turn = (2 * request.uniform() - 1) * math.pi * request.chance(probability)
-    stretch = request.normal() * request.chance(probability)
-    axis = (2 * request.uniform() - 1) * math.pi * request.chance(0.5)
-    shift = request.normal(2) * request.chance(probability)[:, None]
+    flip_x, flip_y = (next(draws) < 0.5).float(), (next(draws) < probability / 2).float()
+    zoom = next(draws) * (next(draws) < probability)
+    turn = (2 * next(draws) - 1) * math.pi * (next(draws) < probability)
+    stretch = next(draws) * (next(draws) < probability)
+    axis = (2 * next(draws) - 1) * math.pi * (next(draws) < 0.5)
+    shift = next(draws) * (next(draws) < probability)[:, None]
 
     def scaling(across: Tensor, down: Tensor) -> Tensor:
         return torch.stack([across, down], 1).diag_embed()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from imgflow.images.data.augment import mirrors
 from imgflow.images.data.dataset import subset
 from imgflow.images.metrics.features import MAX_PIXEL_SIDE, stored_batches
-from imgflow.runtime.hardware import tf32
+from imgflow.runtime.hardware import arithmetic
 
 PROBES = 1000  # real pictures whose spacing is measured
 QUANTILE = 0.01
@@ -82,7 +82,7 @@ class CopyCheck:
         found = []
         for start in range(0, len(self.rows), CHUNK):
             chunk = self._training[start : start + CHUNK].flatten(1).float() - 128
-            with tf32(False):
+            with arithmetic("fp32", self.device):
                 distances = torch.cdist(views, chunk).amin(0) / math.sqrt(chunk.shape[1])
             if own is not None:
                 itself = own[:, None] == torch.arange(start, start + len(chunk), device=self.device)

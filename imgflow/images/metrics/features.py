@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from imgflow.errors import UserError, first_line
 from imgflow.runtime.console import Progress, say
 from imgflow.runtime.files import fingerprint
-from imgflow.runtime.hardware import tf32
+from imgflow.runtime.hardware import arithmetic
 from imgflow.runtime.hub import loading_transformer
 from imgflow.runtime.ranks import Ranks
 
@@ -33,7 +33,7 @@ class Extractor:
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        with tf32(False):
+        with arithmetic("fp32", self.device):
             parts = images.to(self.device).split(256 if self.device.type == "cuda" else 32)
             return torch.cat([self.network(part) for part in parts]).cpu()
 

@@ -38,7 +38,7 @@ class Real:
 
 
 class Measured(NamedTuple):
-    scores: Scores
+    scores: Callable[[], Scores]  # the matrix work, which needs only the main process's host
     shown: Tensor  # the first samples
     findings: Findings  # whole on the main process only
 
@@ -83,9 +83,10 @@ class Scorer:
                 raise UserError(f"{metric} needs at least {least} samples and as many reference pictures.")
 
     def score_model(self, model: ImageModel, sampling: Sampling, seed: int) -> Measured:
-        calls, batches = model.calls, model.generate(self.ranks.share(self.n), sampling, seed)
-        measured = self.score(batches, model.codec.decode)
-        return measured._replace(scores=measured.scores | model.effort(sampling, self.n, self.ranks, calls))
+        job = model.for_job(sampling, self.n // self.ranks.count, scoring=True)
+        measured = self.score(job.generate(self.ranks.share(self.n), sampling, seed), model.codec.decode)
+        how = {"protocol": job.protocol(self.protocol)} | job.effort(sampling, self.n, self.ranks)
+        return measured._replace(scores=lambda: measured.scores() | how)
 
     def score(self, batches: Iterable[Tensor], decode: Callable[[Tensor], Tensor] = lambda x: x) -> Measured:
         """`batches` are this process's share of the samples."""
@@ -102,8 +103,12 @@ class Scorer:
 
         features = gather_features(self.extractor, map(watched, batches), len(ranks.share(self.n)), "scoring", ranks)
         findings = sum(ranks.gather(findings), Findings())
-        scores = ranks.on_main(lambda: self._measure(features, findings)) | {"n": self.n, "protocol": self.protocol}
-        return Measured(scores, torch.cat(shown)[:SHOWN] if shown else torch.empty(0), findings)
+        facts = {"n": self.n, "protocol": self.protocol}
+        return Measured(
+            lambda: self._measure(features, findings) | facts,
+            torch.cat(shown)[:SHOWN] if shown else torch.empty(0),
+            findings,
+        )
 
     def _measure(self, features: Tensor | None, findings: Findings) -> Scores:
         from torch_fidelity import metric_fid, metric_isc, metric_kid, metric_prc

@@ -8,7 +8,7 @@ from statistics import fmean
 import torch
 
 from imgflow.runtime.console import Progress
-from imgflow.runtime.hardware import sampling_dtype
+from imgflow.runtime.hardware import DTYPES, choose_precision
 from imgflow.runtime.hub import loading_transformer
 from imgflow.training.task import Scores
 
@@ -45,7 +45,7 @@ def language_model(name: str, device: torch.device, max_tokens: int = 256) -> Co
 
     with loading_transformer(name, "Name any causal language model with judge=."):
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left", trust_remote_code=False)
-        dtype = sampling_dtype(device, needs_fp32=False)
+        dtype = DTYPES[choose_precision("auto", device, needs_fp32=device.type == "cpu")]
         model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device).eval()
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     chats = bool(tokenizer.chat_template) and "themis" not in name.lower()

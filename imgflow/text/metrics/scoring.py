@@ -31,12 +31,12 @@ def write_for(
     model: TextModel, pairs: Sequence[Pair], sampling: TextSampling, seed: int, ranks: Ranks
 ) -> tuple[list[str] | None, Scores]:
     """The outputs for the pairs' sources on the main process (None if they were not finite), and the effort."""
-    calls, mine = model.calls, None
+    mine = None
     with suppress(Diverged):
         mine = model.generate(model.tokenise([pairs[row].source for row in ranks.share(len(pairs))]), sampling, seed)
     shares = ranks.gather(mine)
     texts = None if None in shares else [text for share in shares for text in share or ()]
-    return texts, model.effort(sampling, len(pairs), ranks, calls)
+    return texts, model.effort(sampling, len(pairs), ranks)
 
 
 def measure(
