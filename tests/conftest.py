@@ -7,7 +7,6 @@ import pytest
 import torch
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 os.environ.setdefault("ACCELERATE_USE_CPU", "true")
 torch.set_num_threads(1)
 

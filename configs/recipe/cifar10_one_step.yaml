@@ -1,6 +1,6 @@
-# MeanFlow, with the times and weighting of Geng et al. 2025 for CIFAR-10. This recipe's own FID is not measured.
+# MeanFlow, with the times, weighting and augmentation of Geng et al. 2025 for CIFAR-10. This recipe's own FID is not measured.
 task: images
-data: {source: cifar10, size: 32, augment: flip}
+data: {source: cifar10, size: 32, augment: edm, augment_probability: 0.12}
 model: {name: unet35m, dropout: 0.2}
 objective: {name: meanflow}
 optimizer: {name: adamw, lr: 6.0e-4, betas: [0.9, 0.999], warmup: 10000000}

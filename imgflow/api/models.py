@@ -1,5 +1,6 @@
 """From a `MODEL` argument to a model."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,10 @@ import torch
 
 from imgflow.api.tasks import TASKS, spec_of
 from imgflow.errors import UserError
-from imgflow.models.card import CARD, Card, model_in
+from imgflow.models.card import CARD, PIPELINE, Card, model_in
 from imgflow.models.trained import Trained
 from imgflow.runs.run import Run
 from imgflow.runtime.hub import download, is_hub_id
-
-INDEX = "model_index.json"
 
 
 def is_model(name: str) -> bool:
@@ -20,7 +19,7 @@ def is_model(name: str) -> bool:
     path = Path(name).expanduser()
     if not path.exists():
         return is_hub_id(name)
-    return bool(model_in(path)) or (path / INDEX).is_file() or Run(path).exists
+    return bool(model_in(path)) or (path / PIPELINE).is_file() or Run(path).exists
 
 
 def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
@@ -30,7 +29,7 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
             raise UserError(f"{name} does not exist. Give a run folder, a model folder or a Hugging Face id.")
         path, repo = download(name, ["*.json"]), name
         if (path / CARD).exists():
-            download(name, ["*.safetensors"])
+            download(name, ["*.safetensors", *(["code/*"] if trust_code else [])])
     if folder := model_in(path):
         card = Card.read(folder)
         if card.own_classes and not trust_code:
@@ -40,7 +39,7 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
             )
         model: Trained = spec_of(card.task).model(card, device, folder)
         return model
-    if (path / INDEX).is_file():
+    if (path / PIPELINE).is_file():
         model = next(filter(None, (spec_of(task).open_pipeline for task in TASKS)))(path, repo, device)
         return model
     if Run(path).exists:
@@ -50,5 +49,7 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
 
 def run_settings(name: str) -> dict[str, Any]:
     """Those of the run that a model is, or lies in."""
-    path = Path(name).expanduser().resolve()
-    return next((run.settings for run in (Run(path), Run(path.parent)) if run.exists), {})
+    if not os.path.exists(name := os.path.expanduser(name)):  # noqa: PTH110, PTH111 (they take text that is no path)
+        return {}
+    folders = [folder for path in (Path(name).resolve(), Path(name).absolute()) for folder in (path, path.parent)]
+    return next((Run(folder).settings for folder in folders if Run(folder).exists), {})

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from imgflow.api.models import load
-from imgflow.api.tasks import resolve, spec_of
+from imgflow.api.outputs import Guard
+from imgflow.api.tasks import DEFAULT_RECIPE, resolve, spec_of
 from imgflow.config.recipes import Settings, flatten, nest, shown
 from imgflow.config.resolve import Config
 from imgflow.errors import UserError
@@ -27,17 +28,21 @@ def train(recipe: str | None, settings: Mapping[str, Any], pairings: Pairings | 
 def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, Trained | None]:
     """The config, and the model that it fine-tunes."""
     given = flatten(settings)
-    if recipe is None and given.get("run_dir") and given.keys() <= MAY_CHANGE:
-        given = _as_started(Run(Path(given["run_dir"]).expanduser())) | given
+    if recipe is None and "recipe" not in given and given.get("run_dir"):
+        given = _as_started(Run(Path(given["run_dir"]).expanduser()), given) | given
     config = resolve(recipe, given)
+    Guard().folder("run_dir", config.run_dir, vacant=False)
     if not config.general.init_from:
         return config, None
     # A run that has started has its own copy of the network, and no longer needs the one that it came from.
     name = str(config.run_dir) if Run(config.run_dir).started else config.general.init_from
-    origin = load(name, torch.device("cpu"), trust_code=config.model.own)
+    origin = load(name, torch.device("cpu"), trust_code=config.model.own or config.condition.own)
     if origin.card.task != config.general.task:
         raise UserError(f"init_from is a model of {origin.card.task}, and this recipe trains {config.general.task}.")
     fixed = origin.architecture()
+    if Path(config.model.name).name == Path(fixed["model.name"]).name:
+        fixed["model.name"] = config.model.name  # a model knows the user's file by its name alone
+    given |= {key: fixed[key] for key in config.given if key in fixed and config.settings[key] is None}
     config = resolve(recipe, given, fixed | origin.fine_tuning_defaults(config.objective.build().needs_step))
     now = flatten(nest(config.settings))  # with lists in place of tuples, as in a card
     if clashes := [f"{shown(key)}={value}" for key, value in fixed.items() if now.get(key) != value]:
@@ -45,9 +50,9 @@ def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, 
     return config, origin
 
 
-def _as_started(run: Run) -> Settings:
-    """What makes `run_dir=...` alone resume a run."""
-    if not run.started:
+def _as_started(run: Run, given: Settings) -> Settings:
+    """What makes `run_dir=...` resume a run. Only for the default recipe can a command without one be complete."""
+    if not run.exists or (run.settings["recipe"] == DEFAULT_RECIPE and not given.keys() <= MAY_CHANGE):
         return {}
     stored = run.settings
     return {

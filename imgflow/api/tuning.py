@@ -13,8 +13,7 @@ from imgflow.flow.grids import GRIDS
 from imgflow.flow.model import Time
 from imgflow.models.trained import Trained, finite
 from imgflow.runtime.console import Progress, say
-from imgflow.runtime.files import require_vacant
-from imgflow.training.spec import ModelContext, Seed
+from imgflow.training.spec import ModelContext, Seed, Writes
 
 FINE_STEPS = 80
 FIT_SEED = 2**31  # far from the seeds that people sample with
@@ -24,7 +23,7 @@ VALUES_TO_FIT, MIN_PATHS = 8192, 16
 @torch.no_grad()
 def tune(
     context: ModelContext[Trained],
-    out: Path,
+    out: Annotated[Path, Writes(folder=True)],
     steps: Annotated[int, Help("Say how many network calls a sample may take.", least=1, most=FINE_STEPS // 2)],
     n: Annotated[int | None, Help("", least=1)] = None,
     seed: Seed = FIT_SEED,
@@ -32,7 +31,8 @@ def tune(
     """Saves the model to `out`, with the fitted solver as its default."""
     model, sampling = context.model, context.sampling
     model.require_field("Fitting a solver")
-    require_vacant(out)
+    if not context.ranks.main:
+        return
     rows = range(n or max(MIN_PATHS, VALUES_TO_FIT // model.noise(seed, range(1)).numel()))
     velocity = model.for_job(sampling, len(rows)).velocity_of(rows, sampling.guidance)
     grid = GRIDS["uniform" if sampling.grid == "dyadic" else sampling.grid](FINE_STEPS)
@@ -46,5 +46,5 @@ def tune(
         finite(paths.states)
         solver, error = fit_solver(watched, paths, steps)
     defaults = asdict(sampling) | {"solver": "fitted", "steps": steps}
-    model.with_card(fitted=asdict(solver), scores={}, sampling=defaults).save(out)
+    model.with_card(fitted=asdict(solver), scores={}, sampling=defaults).save_into(out)
     say(f"In {steps} steps, the {len(rows)} samples of the fit end {error:.4f} (RMS) from those of {FINE_STEPS} steps.")

@@ -1,17 +1,20 @@
 """What several commands read from their arguments."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from imgflow.api.models import load, run_settings
+from imgflow.api.outputs import Guard
 from imgflow.config.recipes import Settings, parse_arguments
+from imgflow.config.schema import Sampling
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError
 from imgflow.models.trained import Trained
+from imgflow.runtime.files import to_json, write_json
 from imgflow.runtime.ranks import launched
-from imgflow.training.spec import Context, ModelContext
+from imgflow.training.spec import Context, ModelContext, Writes
 
 
 def split(arguments: list[str]) -> tuple[list[str], Settings]:
@@ -50,13 +53,50 @@ def open_model(name: str, settings: Settings) -> ModelContext[Trained]:
     return ModelContext(context.ranks, context.load, model, sampling, run_settings(name))
 
 
-def call(function: Callable[..., Any], settings: Settings, context: Context, **fixed: Any) -> Any:
-    """Calls a task's command. Its arguments are the keys that it takes, and so are the fields of one called `how`."""
+def call(function: Callable[..., Any], settings: Settings, context: Context, **fixed: Any) -> None:
+    """Calls a task's command. Its arguments are the keys that it takes, and so are the fields of one called `how`.
+
+    A key may keep the prefix that it has in training, so that what a message suggests works in both.
+    """
     options = options_of(function, skip=["context", *fixed])
     group = options.pop("how").type if "how" in options else None
     grouped = options_of(group) if group else {}
-    others = ["out", *vars(context.sampling)] if isinstance(context, ModelContext) else ["out"]
-    values = convert_all(options | grouped, settings, also=others)
+    known = options | grouped
+    settings = {
+        bare if (bare := re.sub(r"^(eval|data)\.", "", key)) in known else key: v for key, v in settings.items()
+    }
+    # A command that prints its result may be given out= for a copy of it.
+    copy = {} if "out" in known or "out" not in settings else {"out": take_out(settings, "out=scores.json")}
+    values = convert_all(known, settings, also=["out", *options_of(Sampling)])
+    writes = {key: note for key in known for note in known[key].notes if isinstance(note, Writes) and values[key]}
+    guard = Guard(_inputs(context, [*fixed.values(), *(v for key, v in values.items() if key not in writes)]))
+    named = copy | {key: values[key] for key in writes}
+    paths = context.ranks.on_main(lambda: _guarded(guard, named, writes))
+    values |= {key: paths[key] for key in writes}
     if group:
         values["how"] = group(**{name: values.pop(name) for name in grouped})
-    return function(context, **fixed, **values)
+    result = function(context, **fixed, **values)
+    if result is not None and context.ranks.main:
+        print(to_json(result, indent=2))
+        if copy:
+            write_json(paths["out"], result)
+
+
+def _inputs(context: Context, given: list[Any]) -> list[Any]:
+    """With the settings of every run that is named, and the names that a model remembers of its data."""
+    runs = [run_settings(value) for value in given if isinstance(value, str)]
+    if isinstance(context, ModelContext):
+        runs += [context.run, context.model.card.training]
+    return [*given, *(value for run in runs for value in run.values())]
+
+
+def _guarded(guard: Guard, named: Settings, writes: Mapping[str, Writes]) -> dict[str, Path]:
+    paths = {}
+    for key, name in named.items():
+        how, suffix = writes.get(key, Writes()), Path(name).suffix.lower()
+        looks_like_file = suffix in how.suffixes or (how.suffixes and suffix[1:].isalpha() and not Path(name).is_dir())
+        is_folder = how.folder and not looks_like_file
+        paths[key] = guard.folder(key, name) if is_folder else guard.file(key, name, *how.suffixes)
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise UserError(f"{' and '.join(paths)} name the same file. Give each its own.")
+    return paths

@@ -7,7 +7,7 @@ be compared only if their `protocol` is the same.
                data by default
   n=           how many samples; for a model, as many as in its final score
   out=         also write the JSON to this file
-  seed=, steps=, solver=, guidance=, ...   as for `imgflow sample`
+  seed=, steps=, solver=, precision=, ...   as for `imgflow sample`
   metrics=     images: fid, fd_dinov2, fd_pixels, kid, inception_score,
                precision, recall, copied; points: w1, w2, w3, chamfer;
                text: bleu, rouge, bertscore, judge
@@ -29,31 +29,20 @@ examples:
 
 from pathlib import Path
 
-from imgflow.errors import UserError
-
 
 def run(arguments: list[str]) -> None:
     from imgflow.api.models import is_model
     from imgflow.api.tasks import TASKS, spec_of
-    from imgflow.cli.arguments import call, one, open_model, plain_context, split, take_out
-    from imgflow.runtime.files import to_json, write_json
-    from imgflow.runtime.ranks import launched
+    from imgflow.cli.arguments import call, one, open_model, plain_context, split
 
     paths, settings = split(arguments)
-    name, ranks = one(paths, "MODEL or SAMPLES"), launched()
-    out = take_out(settings, "out=scores.json") if "out" in settings else None
-    if out and out.is_dir():
-        raise UserError(f"out={out} is a folder. Name a file, such as out=scores.json.")
+    name = one(paths, "MODEL or SAMPLES")
     if "reference" not in settings or (is_model(name) and not _is_hub_data(name)):
         context = open_model(name, settings)
-        scores = call(spec_of(context.model.card.task).evaluate, settings, context)
+        call(spec_of(context.model.card.task).evaluate, settings, context)
     else:
         spec = next(spec for spec in map(spec_of, TASKS) if spec.owns_samples(name, settings["reference"]))
-        scores = call(spec.evaluate_samples, settings, plain_context(settings), samples=name)
-    if ranks.main:
-        print(to_json(scores, indent=2))
-        if out:
-            write_json(out, scores)
+        call(spec.evaluate_samples, settings, plain_context(settings), samples=name)
 
 
 def _is_hub_data(name: str) -> bool:

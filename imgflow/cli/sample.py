@@ -1,7 +1,8 @@
 """usage: imgflow sample MODEL out=PATH [key=value ...]
 
 MODEL is a run folder (its best/, else its last/), a model folder or a Hugging
-Face id. A file at out= is replaced; a folder with files in it is not.
+Face id. A file at out= is replaced, unless it is an input or belongs to a run.
+A folder with files in it is never replaced.
 
   out=         images: a folder of numbered PNGs, a .png grid or an .npz array
                points: an .npy array or a .png plot; text: a file of lines
@@ -12,7 +13,9 @@ Face id. A file at out= is replaced; a folder with files in it is not.
   grid=        uniform, karras, log_sigma or dyadic
   guidance=    w of classifier-free guidance; 0 is none
   label=       a class's name or number; without it the classes take turns
+  precision=   fp32, tf32, bf16 or fp16; a GPU takes bf16 by default
   input=       text: a file of one sentence a line
+  text=        text: one sentence, in place of a file
   candidates=  text: draw this many, and keep the one of least Bayes risk
   temperature=, blank_penalty=, keep_penalty=   text: see docs/text.md
   trust_code=  true opens a model whose network is a user's own class
@@ -33,5 +36,5 @@ def run(arguments: list[str]) -> None:
     paths, settings = split(arguments)
     name, out = one(paths, "MODEL"), take_out(settings, "out=grid.png")
     context = open_model(name, settings)
-    call(spec_of(context.model.card.task).sample, settings, context, out=out)
+    call(spec_of(context.model.card.task).sample, settings | {"out": out}, context)
     say(f"Wrote {out}")

@@ -56,5 +56,5 @@ def carry_out(plan: Plan, shard: tuple[int, int], workers: int | None) -> None:
     if shard[1] > 1:
         say(f"When all shards have ended: imgflow report {shlex.quote(str(plan.folder))} out={shlex.quote(str(page))}")
     else:
-        launched().on_main(lambda: write_report([plan.folder], page))
-        say(f"Wrote {page}")
+        for path in launched().on_main(lambda: write_report([plan.folder], page, named=False)):
+            say(f"Wrote {path}")

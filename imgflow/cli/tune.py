@@ -14,8 +14,6 @@ examples:
   imgflow tune runs/mine steps=5 out=mine5
 """
 
-import shlex
-
 
 def run(arguments: list[str]) -> None:
     from imgflow.api.tuning import tune
@@ -26,5 +24,5 @@ def run(arguments: list[str]) -> None:
     name, out = one(paths, "MODEL"), take_out(settings, "out=tuned")
     steps = {"steps": settings.pop("steps")} if "steps" in settings else {}
     context = open_model(name, settings)
-    context.ranks.on_main(lambda: call(tune, settings | steps, context, out=out))
-    say(f"Next: imgflow sample {shlex.quote(str(out))} {context.model.example}")
+    call(tune, settings | steps | {"out": out}, context)
+    say(f"Next: {context.model.sample_command(out)}")

@@ -1,16 +1,13 @@
 """Settings that choose a class, by a built-in name or by the import path of the user's own."""
 
-import hashlib
-import importlib
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from imgflow import flow
+from imgflow.config.own_code import import_class
 from imgflow.config.schema import AdamW, Muon
 from imgflow.errors import UserError, first_line, suggest
 
@@ -58,29 +55,19 @@ class Choice(Generic[T]):
     def build(self) -> T:
         return self.kind(**self.options)
 
-    def source_hash(self) -> str:
-        """A hash of the files that define a class of the user's and its bases, other than imgflow's and torch's."""
-        digest = hashlib.sha256()
-        for base in inspect.getmro(self.kind):  # type: ignore[arg-type]
-            file = getattr(sys.modules.get(base.__module__), "__file__", None)
-            if file and base.__module__.split(".")[0] not in ("imgflow", "torch", "abc", "typing"):
-                digest.update(Path(file).read_bytes())
-        return digest.hexdigest()[:16]
-
 
 def is_import_path(name: str) -> bool:
     return ":" in name or "." in name
 
 
-def find_class(section: str, name: str, menu: Menu) -> Any:
-    """A built-in class by name, or the user's from `file.py:Class`, `module:Class` or `module.Class`."""
+def find_class(section: str, name: str, menu: Menu, saved: Path | None = None) -> Any:
+    """A built-in class by name, or the user's, from where the name points or from a model's `saved` copy."""
     if name in menu.entries:
         return menu.entries[name]
     if not menu.bases or not is_import_path(name):
         raise UserError(f"{section}={name} is not known. {suggest(name, menu.entries)}")
-    where, _, attribute = name.rpartition(":" if ":" in name else ".")
     try:
-        kind = getattr(_import(where), attribute)
+        kind = import_class(name, saved)
     except Exception as error:
         raise UserError(
             f"{section}={name} can't be imported ({type(error).__name__}: {first_line(error)}). "
@@ -89,25 +76,3 @@ def find_class(section: str, name: str, menu: Menu) -> Any:
     if not (inspect.isclass(kind) and issubclass(kind, menu.bases)):
         raise UserError(f"{section}={name} must be a subclass of {' or '.join(base.__name__ for base in menu.bases)}.")
     return kind
-
-
-def _import(where: str) -> ModuleType:
-    if not where.endswith(".py"):
-        if "" not in sys.path:
-            sys.path.append("")
-        return importlib.import_module(where)
-    path = Path(where).expanduser().resolve()
-    source = path.read_bytes()
-    # Named by content and compiled afresh, so that an edited file is never served from an earlier import.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:8]}"
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        try:
-            exec(compile(source, path, "exec"), module.__dict__)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

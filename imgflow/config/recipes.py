@@ -44,6 +44,12 @@ def shown(key: str) -> str:
     return key.removesuffix(".name")
 
 
+def without_folder(value: Any) -> Any:
+    """A value as others may see it, with no path of this machine."""
+    is_path = isinstance(value, str) and (Path(value).is_absolute() or value.startswith("~"))
+    return Path(value).name if is_path else value
+
+
 def names_in(group: str) -> list[str]:
     return sorted(path.stem for path in (ROOT / group).glob("[!_]*.yaml"))
 

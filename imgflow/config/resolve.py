@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from imgflow import flow
 from imgflow.config.choices import CHOICES, MENUS, Choice, Menu
 from imgflow.config.layers import Layers, choice_options, choose, merged, with_preset
+from imgflow.config.own_code import CODE
 from imgflow.config.recipes import Settings, base_and_settings, flatten, shipped, shown
 from imgflow.config.schema import AdamW, Ema, Eval, General, Sampling, Train
 from imgflow.config.values import convert_all, options_of
@@ -90,13 +91,13 @@ class Config(Generic[D, E]):
     @property
     def source_hashes(self) -> dict[str, str]:
         """Of the user's own classes."""
-        return {name: choice.source_hash() for name in CHOICES if (choice := getattr(self, name)).own}
+        return {name: CODE[choice.kind].digest for name in CHOICES if (choice := getattr(self, name)).own}
 
     @property
     def identity(self) -> str:
-        """A hash of the user's own settings and code."""
+        """A hash of the user's own settings, and of the files that define the user's classes."""
         own = {key: value for key, value in self.settings.items() if key in self.given and key not in FREE_KEYS}
-        return fingerprint(self.recipe, own, self.source_hashes)[:8]
+        return fingerprint(self.recipe, own, {name: code[:16] for name, code in self.source_hashes.items()})[:8]
 
     @property
     def run_dir(self) -> Path:

@@ -34,6 +34,7 @@ class Option:
     type: Any
     default: Any
     help: Help
+    notes: tuple[Any, ...] = ()  # its other annotations
 
     def convert(self, key: str, value: Any) -> Any:
         for reading in _readings(value):
@@ -78,11 +79,11 @@ def options_of(kind: Callable[..., Any], skip: Collection[str] = ()) -> dict[str
     for name, parameter in inspect.signature(kind).parameters.items():
         if name in skip or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        hint, help_ = hints.get(name, Any), Help("")
+        hint, notes = hints.get(name, Any), list[Any]()
         if get_origin(hint) is Annotated:
             hint, *notes = get_args(hint)
-            help_ = next((note for note in notes if isinstance(note, Help)), help_)
-        options[name] = Option(hint, parameter.default, help_)
+        help_ = next((note for note in notes if isinstance(note, Help)), Help(""))
+        options[name] = Option(hint, parameter.default, help_, tuple(notes))
     return options
 
 

@@ -1,6 +1,6 @@
 """A network and its parametrization, seen as a velocity."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -32,21 +32,26 @@ class Model:
     """`model(x, t, d)` is the mean velocity over a step `d` from time `t`; `d = 0` is the instantaneous field.
 
     `condition` holds whatever else the network takes, one row a sample. Steps below `min_step` reach the network
-    as 0, and with `min_step=None` all do. Objectives measure through `norm` and the two errors, which a subclass
-    can redefine.
+    as 0, and with `min_step=None` all do, unless the parametrization needs them. A network that learnt only some
+    `step_sizes` gives a solver the velocity of the next smaller one. Objectives measure through `norm` and the two
+    errors, which a subclass can redefine.
     """
 
     network: Network
     parametrization: Parametrization = field(default_factory=Field)
     min_step: float | None = None
     condition: Mapping[str, Tensor] = field(default_factory=dict)
+    step_sizes: Sequence[float] = ()
 
     def __call__(self, x: Tensor, t: Time, d: Time = 0.0) -> Tensor:
         return self.velocity(self.call(x, t, d))
 
     def call(self, x: Tensor, t: Time, d: Time = 0.0) -> Call:
+        if self.step_sizes and not isinstance(d, Tensor):
+            d = max((size for size in self.step_sizes if size < 1.001 * d), default=min(self.step_sizes))
         t, d = _for_each(t, x), _for_each(d, x)
-        step = torch.zeros_like(d) if self.min_step is None else d * (d >= self.min_step)
+        least = 0.0 if self.parametrization.needs_step and not self.parametrization.untold else self.min_step
+        step = torch.zeros_like(d) if least is None else d * (d >= least)
         return Call(x, t, d, self.network(*self.parametrization.inputs(x, t), step, **self.condition))
 
     def velocity(self, call: Call) -> Tensor:

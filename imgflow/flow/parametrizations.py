@@ -17,6 +17,7 @@ class Parametrization(nn.Module):
     needs_fp32 = False
     has_field = True  # whether it is defined at `d = 0`, where every solver but Euler's asks
     needs_step = False
+    untold = False  # set for a network that needs the step, and was trained without it
     preset: ClassVar[dict[str, Any]] = {}  # the settings that choosing it brings
 
     def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:

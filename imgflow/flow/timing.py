@@ -59,6 +59,9 @@ class Schedule(Protocol):
     def max_window(self) -> int:
         """The most steps that fit between noise and data throughout the run."""
 
+    def sizes(self, window: int, progress: float) -> list[float]:
+        """The steps that it draws at this point of the run."""
+
     def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor: ...
 
 
@@ -76,6 +79,9 @@ class Constant:
     def max_window(self) -> int:
         return self.steps
 
+    def sizes(self, window: int, progress: float) -> list[float]:
+        return [1 / self.steps]
+
     def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor:
         return torch.full((n,), 1 / self.steps, device=generator.device)
 
@@ -86,8 +92,11 @@ class Geometric(Constant):
 
     steps: int = 128
 
+    def sizes(self, window: int, progress: float) -> list[float]:
+        return [2**i / self.steps for i in range((self.steps // window).bit_length())]
+
     def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor:
-        sizes = (self.steps // window).bit_length()
+        sizes = len(self.sizes(window, progress))
         return 2.0 ** torch.randint(sizes, (n,), generator=generator, device=generator.device) / self.steps
 
 
@@ -106,9 +115,11 @@ class Curriculum:
     def max_window(self) -> int:
         return self.start
 
+    def sizes(self, window: int, progress: float) -> list[float]:
+        return [1 / round(self.start + (self.steps - self.start) * progress)]
+
     def __call__(self, n: int, window: int, progress: float, generator: Generator) -> Tensor:
-        steps = round(self.start + (self.steps - self.start) * progress)
-        return Constant(steps)(n, window, progress, generator)
+        return torch.full((n,), *self.sizes(window, progress), device=generator.device)
 
 
 def min_snr(t: Tensor) -> Tensor:

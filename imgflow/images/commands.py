@@ -21,23 +21,23 @@ from imgflow.images.output import write_array, write_grid, write_numbered
 from imgflow.images.settings import Features
 from imgflow.images.task import ImageTask
 from imgflow.runtime.console import Progress
-from imgflow.runtime.files import require_vacant
 from imgflow.runtime.seeds import seeded
-from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec
+from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec, Writes
 from imgflow.training.task import Request, Scores
 
 WRITERS = {".png": write_grid, ".npz": write_array}
 
 
 def sample(
-    context: ModelContext[ImageModel], out: Path, n: Count = 64, seed: Seed = 0, label: str = "", input: str = ""
+    context: ModelContext[ImageModel],
+    out: Annotated[Path, Writes(tuple(WRITERS), folder=True)],
+    n: Count = 64,
+    seed: Seed = 0,
+    label: str = "",
+    input: str = "",
 ) -> None:
     model, ranks, suffix = context.model, context.ranks, out.suffix.lower()
     to_folder = suffix not in WRITERS
-    if to_folder:
-        if suffix[1:].isalpha() and not out.is_dir():
-            raise UserError(f"out={out} must be a folder, a .png for a grid, or an .npz for an array.")
-        ranks.on_main(lambda: require_vacant(out))
     rows, kept = ranks.share(n), []
     model = model.for_job(context.sampling, len(rows))
     with Progress("sampling", len(rows), "picture") as progress:
@@ -60,14 +60,11 @@ class Scoring:
     metrics: tuple[Metric, ...] = ()
     weights: str | None = None
     crop: Crop | None = None
-    nearest: str | None = None
-    save_reference: str | None = None
+    nearest: Annotated[Path | None, Writes((".png",))] = None
+    save_reference: Annotated[Path | None, Writes((".npz",))] = None
 
     def __post_init__(self) -> None:
-        for key, suffix in (("nearest", ".png"), ("save_reference", ".npz")):
-            if not (getattr(self, key) or suffix).lower().endswith(suffix):
-                raise UserError(f"{key}={getattr(self, key)} must end in {suffix}.")
-        if (stats := self.save_reference) and Path(stats).expanduser().exists() and not holds_statistics(stats):
+        if (stats := self.save_reference) and stats.exists() and not holds_statistics(str(stats)):
             raise UserError(f"{stats} holds other things than statistics, and imgflow won't write over it.")
         if self.nearest and "copied" not in self.metrics:
             raise UserError("nearest= draws what the check for copies found. Add metrics=copied.")
@@ -78,9 +75,9 @@ class Scoring:
 
     def write_files(self, scorer: Scorer, measured: Measured) -> None:
         if self.nearest:
-            measured.draw_nearest(Path(self.nearest).expanduser())
+            measured.draw_nearest(self.nearest)
         if self.save_reference:
-            save_statistics(scorer.reference, scorer.extractor, Path(self.save_reference).expanduser())
+            save_statistics(scorer.reference, scorer.extractor, self.save_reference)
 
 
 def evaluate(context: ModelContext[ImageModel], how: Scoring, reference: str | None = None, seed: Seed = 0) -> Scores:
@@ -135,7 +132,7 @@ def audit(task: ImageTask, out: Path) -> list[str]:
     found, labels = task.images.audit, task.images.labels[: task.images.audit.train]
     count = min(SHOWN, len(task.rows.train))
     request = Request(0, count, slice(None), 0, seeded(0, "preview", device=task.ranks.device), held_out=False)
-    grid = write_grid(task.model.codec.decode(task.examples(request).data).cpu(), out.with_suffix(".png"))
+    grid = write_grid(task.model.codec.decode(task.examples(request).data).cpu(), out)
     classes = dict(zip(found.classes, np.bincount(labels[labels >= 0], minlength=len(found.classes)), strict=True))
     return [
         f"sizes       {_some([f'{size} ({count:,})' for size, count in found.sizes.items()])}",

@@ -22,7 +22,7 @@ from imgflow.images.networks.unet import AutoUNet, UNet
 from imgflow.images.settings import ImageEval, objections
 from imgflow.models.backbones import Backbone, Inputs
 from imgflow.models.conditions import Condition, Label, Size
-from imgflow.models.trained import Trained, check_count, chosen_class, finite
+from imgflow.models.trained import Trained, check_count, finite
 from imgflow.runtime.seeds import sample_noise
 
 PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**19}
@@ -65,7 +65,7 @@ class ImageModel(Trained[ImageInfo]):
     @cached_property
     def conditions(self) -> dict[str, Condition]:
         """By the names under which the network gets them."""
-        kind, options = chosen_class("condition", self.card.condition, self.schema.conditions)
+        kind, options = self.chosen("condition")
         labels: dict[str, Condition] = {"label": Label(self.classes)} if self.classes else {}
         return labels if kind is Condition else labels | {"condition": kind(**options)}
 

@@ -1,6 +1,6 @@
 """`imgflow.json`: all that a model folder says of itself, beside its weights."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Self
 
@@ -8,14 +8,15 @@ import torch
 from typing_extensions import TypeVar
 
 from imgflow.config.choices import is_import_path
-from imgflow.config.recipes import nest
+from imgflow.config.recipes import nest, without_folder
 from imgflow.config.resolve import FREE_KEYS, Config
 from imgflow.errors import UserError
 from imgflow.flow import PARAMETRIZATIONS, Parametrization
+from imgflow.models.formats import upgraded_card, with_precision
 from imgflow.runtime.files import read_json, whole_folder, write_json
 
 FORMAT = 2
-CARD = "imgflow.json"
+CARD, PIPELINE = "imgflow.json", "model_index.json"
 T = TypeVar("T")
 Info = TypeVar("Info", default=object, covariant=True)
 
@@ -30,6 +31,8 @@ class Card(Generic[Info]):
     data: Info  # the task's own description of its data
     condition: dict[str, Any] = field(default_factory=lambda: {"name": "none"})
     training: dict[str, Any] = field(default_factory=dict)  # the settings, without local paths. No network reads them
+    step_sizes: list[float] = field(default_factory=list)  # the only ones that a model with no field has learnt
+    run: str | None = None  # the identity of the run that saved it
     step: int = 0
     ema_multiple: float = 1.0  # of `ema.half_life`, in these weights
     scores: dict[str, Any] = field(default_factory=dict)
@@ -39,23 +42,18 @@ class Card(Generic[Info]):
     @staticmethod
     def of(config: Config, data: T, origin: "Card | None") -> "Card[T]":
         """Of a model that is about to train, from scratch or from `origin`."""
-        public = {
-            key: Path(value).name if key in config.schema.path_keys and value and Path(value).is_absolute() else value
-            for key, value in config.settings.items()
-            if key not in FREE_KEYS
-        }
-        chosen = nest(public)
-        public |= {key: Path(value).name for key, value in public.items() if key.endswith(".name")}
+        settings = {key: value for key, value in config.settings.items() if key not in FREE_KEYS}
+        chosen = nest({key: without_folder(v) if key in config.schema.path_keys else v for key, v in settings.items()})
         return Card(
             task=config.general.task,
             network=chosen["model"],
             parametrization=config.general.parametrization,
-            min_step=config.objective.build().min_step,
-            sampling=asdict(config.sample)
-            | {"precision": sampling_precision(config.sample.precision, config.train.precision)},
+            min_step=0.0 if config.parametrization.needs_step else config.objective.build().min_step,
+            step_sizes=trained_steps(config, 1.0),
+            sampling=with_precision(asdict(config.sample), config.train.precision),
             data=data,
             condition=chosen["condition"],
-            training={"recipe": config.recipe, **public},
+            training={"recipe": config.recipe, **{key: without_folder(value) for key, value in settings.items()}},
             ddpm=origin.ddpm if origin else None,
         )
 
@@ -64,27 +62,33 @@ class Card(Generic[Info]):
         values = read_json(folder / CARD)
         require_known_format(values, folder)
         try:
-            if values.pop("format") == 1:
-                values["data"]["augmented"] = values["training"].get("data.augment") == "edm"
-            return cls(**values)
+            return cls(**upgraded_card(values) if values.pop("format") == 1 else values)
         except (TypeError, KeyError) as error:
             raise UserError(f"{folder / CARD} is damaged ({error}). Restore it from a copy.") from error
 
     def write(self, folder: Path) -> None:
-        write_json(folder / CARD, {"format": FORMAT, **asdict(self)})
+        """A user's class is named without its folder, as the model holds a copy of its file."""
+        network, condition = (part | {"name": Path(part["name"]).name} for part in self.choices.values())
+        write_json(folder / CARD, {"format": FORMAT, **asdict(replace(self, network=network, condition=condition))})
+
+    @property
+    def choices(self) -> dict[str, dict[str, Any]]:
+        return {"model": self.network, "condition": self.condition}
 
     @property
     def own_classes(self) -> list[str]:
-        return [part["name"] for part in (self.network, self.condition) if is_import_path(part["name"])]
+        return [part["name"] for part in self.choices.values() if is_import_path(part["name"])]
 
     def build_parametrization(self) -> Parametrization:
         options = self.ddpm | {"log_sigmas": torch.tensor(self.ddpm["log_sigmas"])} if self.ddpm else {}
-        return PARAMETRIZATIONS[self.parametrization](**options)
+        parametrization = PARAMETRIZATIONS[self.parametrization](**options)
+        parametrization.untold = parametrization.needs_step and self.min_step is None
+        return parametrization
 
 
-def sampling_precision(asked: str, trained: str) -> str:
-    """A model that was told to train in full precision samples in it."""
-    return trained if asked == "auto" and trained in ("fp32", "tf32") else asked
+def trained_steps(config: Config, progress: float) -> list[float]:
+    window = config.objective.build().calls_in_a_row
+    return config.schedule.build().sizes(window, progress) if config.parametrization.needs_step else []
 
 
 def require_known_format(values: Any, folder: Path) -> None:

@@ -19,20 +19,20 @@ tags: [imgflow, flow-matching]
 With imgflow installed, and this folder or its Hub id as `MODEL`:
 
 ```
-imgflow sample MODEL {example}
+{command}
 ```
 
 By default it samples with `{sampling}`.
 {scores}{settings}"""
 
 
-def readme(card: Card, example: str) -> str:
+def readme(card: Card, command: str) -> str:
     trained = f"Trained with imgflow for {card.step:,} steps. The weights are a moving average"
     trained += "." if card.ema_multiple == 1 else f", with {card.ema_multiple:g} times the half-life below."
     return TEMPLATE.format(
         task=card.task,
         origin=trained if card.training else "A pretrained DDPM, sampled as a flow. Its own licence applies.",
-        example=example,
+        command=command,
         sampling=" ".join(f"{name}={value}" for name, value in card.sampling.items()),
         scores=_block("Scores\n\nMeasured during training. Compare only scores of equal `protocol`.", card.scores),
         settings=_block("Data and settings", nest(card.training)),

@@ -1,5 +1,6 @@
 """What the models of all tasks share: their folder, and the way from noise to a sample."""
 
+import shlex
 from collections.abc import Mapping
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -9,7 +10,8 @@ from typing import Any, ClassVar, Generic, Self
 import torch
 from torch import Tensor, nn
 
-from imgflow.config.choices import Menu, find_class
+from imgflow.config.choices import find_class
+from imgflow.config.own_code import CODE
 from imgflow.config.recipes import Settings, flatten
 from imgflow.config.resolve import Schema
 from imgflow.config.schema import Sampling
@@ -42,7 +44,13 @@ class Trained(Generic[Info]):
     def __init__(self, card: Card[Info], device: torch.device, source: Path | nn.Module | None = None) -> None:
         """With the weights in a `source` folder, or else with fresh ones, shaped like a `source` network."""
         self.card, self.device, self.calls = card, device, 0
-        kind, options = chosen_class("model", card.network, self.schema.models)
+        # A format 1 model has no copy of its code, and nor has one whose class comes from an installed package.
+        saved = {path.name: path for path in source.glob("code/*")} if isinstance(source, Path) else {}
+        self.classes_chosen = {
+            section: find_class(section, stored["name"], self.schema.menus[section], saved.get(section))
+            for section, stored in card.choices.items()
+        }
+        kind, options = self.chosen("model")
         is_module = isinstance(kind, type) and issubclass(kind, nn.Module)
         self.backbone: Backbone = PlainModule(kind, options) if is_module else kind(**options)
         inputs = self.inputs
@@ -61,6 +69,16 @@ class Trained(Generic[Info]):
     def guidable(self) -> bool:
         """Whether training sometimes hid its condition."""
         return False
+
+    def chosen(self, section: str) -> tuple[Any, dict[str, Any]]:
+        """The class and the options of the `model` or the `condition`."""
+        return self.classes_chosen[section], {k: v for k, v in self.card.choices[section].items() if k != "name"}
+
+    def sample_command(self, folder: str | Path) -> str:
+        place = f"./{folder}" if str(folder).startswith("-") else str(folder)
+        return f"imgflow sample {shlex.quote(place)} {self.example}" + (
+            " trust_code=true" if self.card.own_classes else ""
+        )
 
     def with_card(self, **changes: Any) -> Self:
         """The same weights under another description."""
@@ -94,9 +112,18 @@ class Trained(Generic[Info]):
 
     def save(self, folder: Path) -> None:
         with new_folder(folder) as partial:
-            self.save_weights(partial)
-            self.card.write(partial)
-            write_text(partial / "README.md", readme(self.card, self.example))
+            self.save_into(partial)
+
+    def save_into(self, folder: Path) -> None:
+        """The card comes last, so that a folder which has one is whole."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self.save_weights(folder)
+        for section, kind in self.classes_chosen.items():
+            for name, content in CODE[kind].files.items() if kind in CODE else ():
+                (file := folder / "code" / section / name).parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+        write_text(folder / "README.md", readme(self.card, self.sample_command("MODEL")))
+        self.card.write(folder)
 
     def save_weights(self, folder: Path) -> None:
         self.backbone.save(self.denoiser.network, folder, self.card)
@@ -125,11 +152,22 @@ class Trained(Generic[Info]):
         sampling = self.schema.sample(**convert_all(options_of(self.schema.sample), values))
         if sampling.solver != "euler":
             self.require_field(f"solver={sampling.solver}")
+        if self.denoiser.parametrization.untold:
+            self._require_trained_step(sampling)
         if sampling.guidance and not self.guidable:
             raise UserError(
                 "This model never trained with its condition hidden, so it can't be guided. Drop guidance=."
             )
         return sampling
+
+    def _require_trained_step(self, sampling: Sampling) -> None:
+        counts = [round(1 / size) for size in self.card.step_sizes]
+        if [sampling.steps] != counts or sampling.grid != "uniform":
+            right = f"It is right only with steps={counts[0]} grid=uniform." if counts else "No step count is right."
+            raise UserError(
+                f"This model predicts the next state, and was trained without being told its step. {right} "
+                "A longer run, or one with init_from, learns to take any number of steps."
+            )
 
     def _with_fitted_solver(self, values: dict[str, Any], asked: bool) -> dict[str, Any]:
         fitted = self.card.fitted
@@ -160,7 +198,9 @@ class Trained(Generic[Info]):
 
     def velocity(self, network: Network | None = None, **condition: Tensor) -> Model:
         """The model as `imgflow.flow` sees it."""
-        return replace(self.denoiser.bind(condition), network=network or self.network())
+        return replace(
+            self.denoiser.bind(condition), network=network or self.network(), step_sizes=self.card.step_sizes
+        )
 
     def noise(self, seed: int, rows: range) -> Tensor:
         raise UserError("This model has no noise of a fixed shape, so no solver can be fitted to it.")
@@ -184,11 +224,6 @@ class Trained(Generic[Info]):
 def _forward(denoiser: Denoiser, x: Tensor, t: Tensor, d: Tensor, condition: Mapping[str, Tensor]) -> Tensor:
     output: Tensor = denoiser(x, t, d, **condition)
     return output
-
-
-def chosen_class(section: str, stored: Mapping[str, Any], menu: Menu) -> tuple[Any, dict[str, Any]]:
-    """The class and the options of a choice in a card."""
-    return find_class(section, stored["name"], menu), {key: value for key, value in stored.items() if key != "name"}
 
 
 def check_count(n: int, seed: int) -> int:

@@ -16,17 +16,16 @@ from imgflow.points.plots import plot
 from imgflow.points.settings import SHAPES, Origin, PointData, Shape
 from imgflow.points.task import PointTask, score_model
 from imgflow.runtime.files import new_file
-from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec
+from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec, Writes
 from imgflow.training.task import Scores
 
 MAX_SCORED = 20_000  # the exact distances need memory that grows with the square
 Metrics = tuple[Literal["w1", "w2", "w3", "chamfer"], ...]
 
 
-def sample(context: ModelContext[PointModel], out: Path, n: Count = 2048, seed: Seed = 0) -> None:
-    if out.suffix.lower() not in (".npy", ".png"):
-        raise UserError(f"out={out} must be an .npy for the points, or a .png for a plot.")
-
+def sample(
+    context: ModelContext[PointModel], out: Annotated[Path, Writes((".npy", ".png"))], n: Count = 2048, seed: Seed = 0
+) -> None:
     def write() -> None:
         how = context.sampling
         points = finite(context.model.for_job(how, n).generate(range(n), how, seed))

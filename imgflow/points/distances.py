@@ -8,7 +8,8 @@ from torch import Tensor
 
 from imgflow.points.settings import PointData
 from imgflow.points.shapes import draw_data
-from imgflow.runtime.files import cached, fingerprint, read_json, write_json
+from imgflow.runtime.cache import cached
+from imgflow.runtime.files import fingerprint, read_json, write_json
 from imgflow.runtime.seeds import seeded
 from imgflow.training.task import Scores
 

@@ -8,18 +8,21 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from imgflow.errors import UserError
+from imgflow.api.outputs import Guard
 from imgflow.report.curves import colour, draw_curves
 from imgflow.report.runs import Row, collect
 from imgflow.report.tables import tabulate, to_csv
+from imgflow.runtime.console import say
 from imgflow.runtime.files import write_text
 
+TABLE_BEGINS = b"data,setting,protocol,n,steps,nfe,"
 
-def write_report(paths: Sequence[Path], out: Path) -> list[Path]:
-    """Writes the page, and the table beside it as CSV."""
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"out={out} must end in .html.")
+
+def write_report(paths: Sequence[Path], out: Path, named: bool = True) -> list[Path]:
+    """Writes the page, and the table beside it as CSV. A file that was not `named` replaces only an earlier report."""
     found = collect(paths)
+    guard = Guard([value for row in found.rows for entry in row.entries for value in entry.settings.values()])
+    out = guard.file("out", out, ".html", ".htm") if named else out
     tables, sections = tabulate(found.rows), []
     for data in dict.fromkeys(row.entries[0].data for row in found.rows):
         rows = [row for row in found.rows if row.entries[0].data == data]
@@ -34,9 +37,18 @@ def write_report(paths: Sequence[Path], out: Path) -> list[Path]:
         )
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    write_text(out, template.render(found=found, sections=sections))
-    write_text(out.with_suffix(".csv"), to_csv(tables))
-    return [out, out.with_suffix(".csv")]
+    page = template.render(found=found, sections=sections)
+    written = []
+    for path, text, beginning in (
+        (out, page, page.partition("<title>")[0].encode()),
+        (out.with_suffix(".csv"), to_csv(tables), TABLE_BEGINS),
+    ):
+        if (named and path == out) or guard.may_write_beside(path, beginning):
+            write_text(path, text)
+            written.append(path)
+        else:
+            say(f"{path} is not an earlier report, so it was left alone. `imgflow report` can write to another name.")
+    return written
 
 
 def _samples(row: Row) -> dict[str, Any]:
@@ -46,7 +58,7 @@ def _samples(row: Row) -> dict[str, Any]:
     return {
         "nearest": _embedded(nearest.read_bytes()) if nearest and nearest.exists() else None,
         "picture": _embedded(file.read_bytes()) if file and is_picture else None,
-        "text": file.read_text(encoding="utf-8") if file and not is_picture else None,
+        "text": file.read_text("utf-8", "replace") if file and not is_picture else None,
     }
 
 

@@ -1,8 +1,7 @@
 """The state that a run resumes from: tensors in safetensors, the rest in JSON, and a checksum over both."""
 
-from imgflow.models.weights import serialised
 import json
-import shutil
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +11,10 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from imgflow.runtime.console import say
 from imgflow.errors import UserError
-from imgflow.runtime.files import new_folder, write_json
+from imgflow.models.weights import serialised
+from imgflow.runtime.console import say
+from imgflow.runtime.files import new_folder, remove, write_json
 
 TENSORS, PROGRESS = "state.safetensors", "state.json"
 
@@ -24,8 +24,8 @@ class Checkpoints:
         self.folder = run / "checkpoints"
 
     def all(self) -> list[Path]:
-        """Oldest first."""
-        return sorted(self.folder.glob("step-*"))
+        """Oldest first. A copy under another name is the user's, and is neither read nor pruned."""
+        return sorted(path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d{9}", path.name))
 
     def save(self, tensors: Mapping[str, Tensor], progress: dict[str, Any], keep: int) -> None:
         blob = serialised(tensors)
@@ -33,7 +33,7 @@ class Checkpoints:
             (partial / TENSORS).write_bytes(blob)
             write_json(partial / PROGRESS, {**progress, "checksum": _checksum(blob, progress)})
         for old in [*self.all()[:-keep], *self.folder.glob(".step-*")]:
-            shutil.rmtree(old)
+            remove(old)
 
     def newest_whole(self) -> Path | None:
         """Sets aside the damaged checkpoints that are newer than it."""
@@ -42,26 +42,36 @@ class Checkpoints:
             if _is_whole(path):
                 for bad in damaged:
                     say(f"{bad} is damaged. Going back to {path.name}.")
-                    aside = bad.with_name(f"damaged-{bad.name}")
-                    shutil.rmtree(aside, ignore_errors=True)
+                    remove(aside := bad.with_name(f"damaged-{bad.name}"))
                     bad.rename(aside)
                 return path
             damaged.append(path)
-        if damaged:
-            raise UserError(
-                f"Every checkpoint in {self.folder} is damaged. Restore one from a copy, or go on from the "
-                f"averaged weights in a new run_dir, with init_from={self.folder.parent / 'last'}."
-            )
         return None
 
 
+def progress_of(path: Path) -> dict[str, Any]:
+    return dict(json.loads((path / PROGRESS).read_bytes()))
+
+
 @torch.no_grad()
-def restore(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Copies a checkpoint into the live tensors, and returns its progress."""
+def restore(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Copies a checkpoint into the live tensors."""
     saved = load((path / TENSORS).read_bytes())
+    if "adamw.step" not in saved:
+        saved = _from_format_1(saved, tensors)
+    if any(name not in saved or saved[name].shape != tensor.shape for name, tensor in tensors.items()):
+        raise UserError(f"{path} holds another network than this run's. Move it out of the run.")
     for name, tensor in tensors.items():
         tensor.copy_(saved[name])
-    return dict(json.loads((path / PROGRESS).read_bytes()))
+
+
+def _from_format_1(saved: dict[str, Tensor], live: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """It counted Adam's steps for each weight, kept Muon's momenta as matrices, and had no step embedding for `direct`."""
+    saved["adamw.step"] = max(tensor for name, tensor in saved.items() if re.fullmatch(r"adamw\..*\.step", name))
+    for name, tensor in live.items():
+        if name.startswith("muon.") and name in saved and saved[name].numel() == tensor.numel():
+            saved[name] = saved[name].view(tensor.movedim(1, -1).shape).movedim(-1, 1)
+    return {name: tensor for name, tensor in live.items() if ".step." in name} | saved
 
 
 def _checksum(blob: bytes, progress: dict[str, Any]) -> int:
@@ -70,7 +80,8 @@ def _checksum(blob: bytes, progress: dict[str, Any]) -> int:
 
 def _is_whole(path: Path) -> bool:
     try:
-        progress = json.loads((path / PROGRESS).read_bytes())
-        return bool(progress.pop("checksum") == _checksum((path / TENSORS).read_bytes(), progress))
-    except (FileNotFoundError, ValueError, KeyError):
+        progress = progress_of(path)
+        is_named_rightly = path.name == f"step-{progress['step']:09d}"
+        return is_named_rightly and progress.pop("checksum") == _checksum((path / TENSORS).read_bytes(), progress)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return False

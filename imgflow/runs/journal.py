@@ -1,5 +1,6 @@
 """`metrics.jsonl` and TensorBoard, written together: one line a step."""
 
+from contextlib import suppress
 import json
 import os
 from pathlib import Path
@@ -14,9 +15,14 @@ LOG = "metrics.jsonl"
 
 
 def read_log(run: Path) -> list[dict[str, Any]]:
-    """A line without its newline was cut short by a kill, and doesn't count."""
-    text = (run / LOG).read_text(encoding="utf-8") if (run / LOG).exists() else ""
-    return [json.loads(line) for line in text.split("\n")[:-1]]
+    """A line that a kill cut short, or that something else wrote, doesn't count."""
+    lines = []
+    for text in (run / LOG).read_bytes().split(b"\n")[:-1] if (run / LOG).is_file() else []:
+        with suppress(ValueError, TypeError, KeyError):
+            line = json.loads(text.strip(b"\0"))
+            if isinstance(line["step"], int) and isinstance(line["elapsed"], int | float):
+                lines.append(line)
+    return lines
 
 
 class Journal:

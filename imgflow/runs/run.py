@@ -1,5 +1,7 @@
 """A run's folder: whose it is, what it was started with, and how it ended."""
 
+from imgflow.models.formats import upgraded_settings
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,14 +14,19 @@ from filelock import FileLock, Timeout
 from imgflow.config.recipes import Settings, flatten, nest, read_yaml, shown
 from imgflow.config.resolve import FREE_KEYS, Config, build
 from imgflow.errors import UserError
-from imgflow.runtime.files import RUN_RECORD, read_json, whole_folder, write_json, write_text
+from imgflow.runtime.files import RUN_RECORD, fingerprint, read_json, whole_folder, write_json, write_text
 from imgflow.models.card import CARD, FORMAT, Card, model_in, require_known_format
 from imgflow.runs.checkpoints import Checkpoints
 
 CONFIG, RESULT, LOCK = "config.yaml", "result.json", ".lock"
 STUDY = "study.json"  # in the folder above a study's runs
+OWN_NAMES = re.compile(
+    r"best|last|checkpoints|samples|tensorboard|config\.yaml|metrics\.jsonl|result(-\d+)?\.json|imgflow-run\.json|\.lock",
+    re.IGNORECASE,
+)
+FINAL_KEYS = {"eval.every", "eval.final_multiple", "eval.final_steps"}
 # These shape no weight either. The data may move, because it is recognised by its content.
-MAY_CHANGE = FREE_KEYS | {"eval.every", "eval.final_multiple", "eval.final_steps", "data.source"}
+MAY_CHANGE = FREE_KEYS | FINAL_KEYS | {"data.source"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Run:
 
     @property
     def exists(self) -> bool:
-        return (self.path / RUN_RECORD).is_file() and (self.path / CONFIG).is_file()
+        return (self.path / RUN_RECORD).is_file() and ("settings" in self.record or (self.path / CONFIG).is_file())
 
     @property
     def started(self) -> bool:
@@ -50,18 +57,35 @@ class Run:
 
     @property
     def settings(self) -> Settings:
-        """Every stored key, and `recipe`."""
-        return flatten(read_yaml(self.path / CONFIG, yaml.SafeLoader))
+        """Every stored key, and `recipe`. Only format 1 has them in `config.yaml` alone."""
+        if settings := self.record.get("settings"):
+            return dict(settings)
+        folder = model_in(self.path)
+        levels = read_json(folder / CARD)["data"].get("levels") if folder else None
+        return upgraded_settings(flatten(read_yaml(self.path / CONFIG, yaml.SafeLoader)), levels)
+
+    @property
+    def identity(self) -> str:
+        """Equal for runs whose checkpoints can stand in for each other. It is fixed when the run starts."""
+        shaping = {key: value for key, value in self.settings.items() if key not in MAY_CHANGE}
+        return str(self.record.get("identity") or fingerprint(shaping, self.record["data"], self.record["code"]))
 
     @property
     def result(self) -> dict[str, Any] | None:
         """`status`, `step` and the final `scores`, once the run has ended."""
-        return read_json(self.path / RESULT) if (self.path / RESULT).exists() else None
+        with suppress(OSError, UserError):  # a run that has lost it scores its model again
+            result = read_json(self.path / RESULT)
+            if isinstance(result, dict) and result.keys() >= {"status", "step", "scores"}:
+                return result
+        return None
 
     @property
     def status(self) -> str:
         """finished, diverged or unfinished."""
-        return str(result["status"]) if (result := self.result) else "unfinished"
+        result = self.result
+        if result and (result["status"] == "diverged" or result["step"] == self.settings["train.steps"]):
+            return str(result["status"])
+        return "unfinished"
 
     @property
     def best(self) -> Card | None:
@@ -74,10 +98,13 @@ class Run:
         return self.path / "samples" / f"step-{step:09d}{average}"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it dies with its owner."""
-        if self.path.exists() and not (self.path / RUN_RECORD).is_file():
-            ours = (LOCK, ".partial-")
+    def locked(self, config: Config) -> Iterator[None]:
+        """The operating system holds the lock, so it dies with its owner.
+
+        A new folder gets its settings at once, so that it is this run however early it is killed. A mistake frees it.
+        """
+        if self.path.exists() and not self.exists:
+            ours = (LOCK, ".partial-", ".DS_Store")
             if not self.path.is_dir() or any(not item.name.startswith(ours) for item in self.path.iterdir()):
                 raise UserError(f"{self.path} is not a run, and imgflow won't write over it. Choose another run_dir.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -87,7 +114,14 @@ class Run:
         except Timeout:
             raise UserError(f"Another job is training in {self.path}. Stop it, or choose another run_dir.") from None
         try:
+            if not self.exists:
+                self.write_config(config, None)
             yield
+        except UserError:
+            if self.record["data"] is None:
+                for name in (RUN_RECORD, CONFIG):
+                    (self.path / name).unlink(missing_ok=True)
+            raise
         finally:
             lock.release()
             if not (self.path / RUN_RECORD).exists():
@@ -112,7 +146,7 @@ class Run:
         if recipe != wanted.recipe:
             refused.append(f"recipe ({recipe} -> {wanted.recipe})")
         refused += [
-            f"the code of {n}" for n, code in wanted.source_hashes.items() if record["code"].get(n, code) != code
+            f"the code of {n}" for n, code in wanted.source_hashes.items() if not code.startswith(record["code"].get(n, ""))
         ]
         if refused:
             raise UserError(
@@ -131,12 +165,17 @@ class Run:
                 f"choose another run_dir, with init_from={self.path} to keep what was learnt."
             )
 
-    def write_config(self, config: Config, data_fingerprint: str) -> None:
+    def check_own(self, path: Path, saved_by: str | None) -> None:
+        if saved_by not in (None, self.identity):
+            raise UserError(f"{path} was saved by another run than {self.path}. Move it out of the run.")
+
+    def write_config(self, config: Config, data_fingerprint: str | None) -> None:
+        """`config.yaml` is a copy for people, and a recipe."""
+        settings = {"recipe": config.recipe} | {key: value for key, value in config.settings.items() if key != "run_dir"}
         record = {"format": FORMAT, "given": config.given, "data": data_fingerprint, "code": config.source_hashes}
+        record |= {"identity": self.identity if self.started else None, "settings": settings}
         write_json(self.path / RUN_RECORD, record)
-        settings = {key: value for key, value in config.settings.items() if key != "run_dir"}
-        text = yaml.safe_dump({"recipe": config.recipe, **nest(settings)}, sort_keys=False, default_flow_style=None)
-        write_text(self.path / CONFIG, text)
+        write_text(self.path / CONFIG, yaml.safe_dump(nest(settings), sort_keys=False, default_flow_style=None))
 
     def reopen(self) -> None:
         """Sets the result aside when a run goes on: it was made longer, or tries again after it diverged."""
@@ -145,6 +184,16 @@ class Run:
 
     def write_result(self, status: str, step: int, scores: list[dict[str, Any]]) -> None:
         write_json(self.path / RESULT, {"status": status, "step": step, "scores": scores})
+
+
+def read_study(folder: Path) -> tuple[str, dict[str, str]]:
+    """What it is about, and the row of each run's folder."""
+    study = read_json(folder / STUDY)
+    require_known_format(study, folder / STUDY)
+    try:
+        return study["about"], {run["folder"]: run["row"] for run in study["runs"]}
+    except (KeyError, TypeError):
+        raise UserError(f"{folder / STUDY} is not a study of imgflow's. Choose another folder.") from None
 
 
 def _plain(value: Any) -> Any:

@@ -1,16 +1,14 @@
-"""Files and folders that appear whole or not at all, and the cache that holds derived data."""
+"""Files and folders that appear whole or not at all."""
 
 import hashlib
 import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from imgflow.errors import UserError
 
@@ -66,49 +64,49 @@ def new_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yields an empty folder to fill, which then replaces `path`. One writer at a time."""
+    """Yields an empty folder to fill, which then replaces `path`. One writer at a time.
+
+    Files that the user added to the earlier folder stay. If `path` is a link, what it points to is left as it is.
+    """
     partial, old = path.with_name(f".{path.name}.partial"), _old(path)
-    shutil.rmtree(partial, ignore_errors=True)
+    remove(partial)
     partial.mkdir(parents=True)
     try:
         yield partial
-        for file in partial.rglob("*"):
-            if file.is_file():
-                _flush(file)
-        if path.exists():
-            shutil.rmtree(old, ignore_errors=True)
+        for file in files_under(partial):
+            _flush(file)
+        if os.path.lexists(path):
+            _retire(old, path)
             path.rename(old)
         partial.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
+        _retire(old, path)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        remove(partial)
+
+
+def _retire(old: Path, new: Path) -> None:
+    for file in [] if old.is_symlink() else files_under(old):
+        if not os.path.lexists(kept := new / file.relative_to(old)):
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            file.rename(kept)
+    remove(old)
+
+
+def files_under(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+
+
+def remove(path: Path) -> None:
+    """A link is removed, and not followed."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def whole_folder(path: Path) -> Path:
     """`path`, or its earlier version if `new_folder` was killed between its two renames."""
     return _old(path) if not path.exists() and _old(path).exists() else path
-
-
-def require_vacant(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} already holds files, and imgflow won't write over them. Name a new folder.")
-
-
-def cache_root() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "imgflow"
-    return Path(os.environ.get("IMGFLOW_CACHE") or default).expanduser()
-
-
-def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
-    """The cache's folder for `key`, built once. Other processes wait on a lock, which has no time limit."""
-    folder = cache_root() / kind / key
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{key}.lock")):
-            if not folder.exists():
-                with new_folder(folder) as partial:
-                    build(partial)
-    return folder
 
 
 def _old(path: Path) -> Path:

@@ -9,7 +9,17 @@ from typing import Any
 from imgflow.api.tasks import spec_of
 from imgflow.api.training import configure
 from imgflow.config.combinations import check
-from imgflow.config.recipes import ROOT, Settings, flatten, is_file_name, names_in, read_yaml, shown, swept
+from imgflow.config.recipes import (
+    ROOT,
+    Settings,
+    flatten,
+    is_file_name,
+    names_in,
+    read_yaml,
+    shown,
+    swept,
+    without_folder,
+)
 from imgflow.config.resolve import FREE_KEYS, Config
 from imgflow.errors import UserError, suggest
 from imgflow.runtime.files import fingerprint
@@ -67,7 +77,7 @@ def _plan(name: str, study: dict[str, Any], settings: Mapping[str, Any], folder:
     for *values, row in product(*axes.values(), rows):
         point = dict(zip(axes, values, strict=True))
         own = _part(rows, row) | {key: point[key] for key in varied}
-        words = [f"{shown(key)}={point[key]}" for key in varied if key not in ("seed", "data.source")]
+        words = [f"{shown(key)}={without_folder(point[key])}" for key in varied if key not in ("seed", "data.source")]
         member = _member(" ".join(filter(None, [str(row), *words])), base | own | point, own, folder)
         members.setdefault(member.settings["run_dir"], member)
     return Plan(name, str(study.get("about", "")), folder, list(members.values()))

@@ -14,10 +14,11 @@ from pathlib import Path
 import joblib
 import torch
 
+from imgflow.api.outputs import Guard
 from imgflow.api.training import train
 from imgflow.errors import Diverged, Interrupted, UserError
 from imgflow.models.card import FORMAT
-from imgflow.runs.run import STUDY, Run
+from imgflow.runs.run import STUDY, Run, read_study
 from imgflow.runtime.console import Progress, quiet, say
 from imgflow.runtime.files import write_json
 from imgflow.runtime.ranks import launched
@@ -57,10 +58,17 @@ def run_study(plan: Plan, shard: tuple[int, int] = (0, 1), workers: int | None =
 
 
 def _write_manifest(plan: Plan) -> None:
+    """Earlier runs in the folder stay in the study, and keep a name that says more than the new one."""
+    path, rows = Guard().folder("out", plan.folder, vacant=False) / STUDY, dict[str, str]()
     if Run(plan.folder).exists:
         raise UserError(f"{plan.folder} is a run. A study needs a folder of its own.")
-    runs = [{"folder": Path(member.settings["run_dir"]).name, "row": member.row} for member in plan.members]
-    write_json(plan.folder / STUDY, {"format": FORMAT, "name": plan.name, "about": plan.about, "runs": runs})
+    if path.exists():
+        rows = {folder: row for folder, row in read_study(plan.folder)[1].items() if Run(plan.folder / folder).exists}
+    for member in plan.members:
+        name = Path(member.settings["run_dir"]).name
+        rows[name] = rows[name] if set(member.row.split()) < set(rows.get(name, "").split()) else member.row
+    runs = [{"folder": folder, "row": row} for folder, row in rows.items()]
+    write_json(path, {"format": FORMAT, "name": plan.name, "about": plan.about, "runs": runs})
 
 
 def _in_parallel(members: list[Member], workers: int) -> Iterator[Outcome]:

@@ -18,7 +18,7 @@ from imgflow.text.settings import TextMetrics
 from imgflow.text.tables import Pair, read_lines
 from imgflow.text.task import TextTask
 from imgflow.text.vocabulary import decode, load_tokenizer
-from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec
+from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Writes
 from imgflow.training.task import Scores
 
 
@@ -34,15 +34,12 @@ class Scoring(TextMetrics):
 
 
 def sample(
-    context: ModelContext[TextModel],
-    out: Path,
-    input: Annotated[str, Help("Name a file of sentences.")],
-    seed: Seed = 0,
+    context: ModelContext[TextModel], out: Annotated[Path, Writes()], input: str = "", text: str = "", seed: Seed = 0
 ) -> None:
-    model, ranks, path = context.model, context.ranks, Path(input).expanduser()
-    if out.is_dir() or (out.exists() and out.samefile(path)):
-        raise UserError(f"out={out} is a folder, or the input itself. Name another file.")
-    sources = model.tokenise(list(read_lines(path)))
+    model, ranks = context.model, context.ranks
+    if bool(input) == bool(text):
+        raise UserError("Name a file of sentences with input=, or give one sentence with text=.")
+    sources = model.tokenise(list(read_lines(Path(input).expanduser())) if input else [text])
     if cut := sum(len(source) > model.layout.max_source for source in sources):
         say(f"{cut:,} lines were cut to this model's {model.layout.max_source} tokens.")
     mine = ranks.share(len(sources))

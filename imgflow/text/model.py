@@ -51,7 +51,7 @@ class TextModel(Trained[TextInfo]):
         objections,
         paths=["model.pretrained", "eval.judge", "eval.bertscore_model"],
     )
-    denoiser_class, example = TextDenoiser, "input=sentences.txt out=outputs.txt"
+    denoiser_class, example = TextDenoiser, "text='How do I learn Python?' out=output.txt"
     denoiser: TextDenoiser
 
     def __init__(

@@ -1,16 +1,17 @@
 """One invocation of training, from taking the run's folder to saying how it went."""
 
-import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 import torch
 
 from imgflow.config.combinations import check
+from imgflow.config.recipes import flatten, nest
 from imgflow.config.resolve import Config
 from imgflow.errors import Interrupted, UserError
-from imgflow.runs.run import Run
+from imgflow.models.card import model_in
+from imgflow.runs.run import FINAL_KEYS, Run
 from imgflow.runtime.console import say
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import derive
@@ -26,20 +27,22 @@ def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, p
     if config.train.cuda_graph and ranks.count > 1:
         raise UserError("A CUDA graph is for one process. With several, set train.cuda_graph=false.")
     with ExitStack() as stack:
-        ranks.on_main(lambda: stack.enter_context(run.locked()))
+        ranks.on_main(lambda: stack.enter_context(run.locked(config)))
         config = run.reconcile(config)
         torch.manual_seed(derive(config.general.seed, "weights"))
         task = make_task(config)
         run.check_data(task.fingerprint)
-        if run.started and run.status == "finished" and config.train.steps == run.settings["train.steps"]:
+        if ranks.on_main(lambda: _is_done(run, config)):
+            ranks.on_main(lambda: run.write_config(config, task.fingerprint))  # its data may have moved
             say(f"{run} has finished. Raise train.steps to go on.")
             return run
+        earlier_steps = run.settings["train.steps"]
         if config.eval.every:
             task.prepare_evaluation()
         trainer = None
         try:
             trainer = Trainer(config, task, run, ranks, began)
-            say(_plan(trainer))
+            say("\n".join([_plan(trainer), *_change_of_rate(trainer, earlier_steps)]))
             trainer.train(pairings)
         except torch.OutOfMemoryError as error:
             raise UserError(_out_of_memory(trainer)) from error
@@ -50,8 +53,27 @@ def run_job(config: Config, make_task: Callable[[Config], Task], ranks: Ranks, p
     return run
 
 
+def _is_done(run: Run, config: Config) -> bool:
+    """One that has lost its models, or is asked for another final score, ends again from its last checkpoint."""
+    if not (run.status == "finished" and model_in(run.path)):
+        return False
+    stored, now = run.settings, flatten(nest(config.settings))
+    return all(stored[key] == now[key] for key in ("train.steps", *FINAL_KEYS))
+
+
+def _change_of_rate(trainer: Trainer, earlier_steps: int | None) -> Iterator[str]:
+    if trainer.step and trainer.steps and earlier_steps and trainer.steps != earlier_steps:
+        before, now = (trainer.learner.learning_rate(trainer.step, steps) for steps in (earlier_steps, trainer.steps))
+        if now != before:
+            yield (
+                f"The learning rate falls over the end of a run, so the new length takes it from {before:.3g} to "
+                f"{now:.3g} at once. It then falls to 0 at step {trainer.steps:,}. The scores may get worse first, "
+                "and best/ is kept until one is better."
+            )
+
+
 def _out_of_memory(trainer: Trainer | None) -> str:
-    if trainer is None or (trainer.micro_batch == 1 and trainer.config.train.gradient_checkpointing):
+    if trainer is None or (trainer.micro_batch == 1 and _cannot_recompute(trainer.config)):
         return "The model and its optimizer don't fit into the device's memory. Choose a smaller model."
     cure = (
         f"train.micro_batch={trainer.micro_batch // 2}"
@@ -59,6 +81,10 @@ def _out_of_memory(trainer: Trainer | None) -> str:
         else "train.gradient_checkpointing=true"
     )
     return f"Out of memory with {trainer.micro_batch} samples at once. Run the same command with {cure}."
+
+
+def _cannot_recompute(config: Config) -> bool:
+    return config.train.gradient_checkpointing or config.objective.build().differentiates_network
 
 
 def _plan(trainer: Trainer) -> str:
@@ -96,4 +122,4 @@ def _outcome(trainer: Trainer) -> str:
         lines.append(
             "Final: " + ", ".join(f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in scores.items())
         )
-    return "\n".join([*lines, f"Next: imgflow sample {shlex.quote(str(run))} {trainer.task.model.example}"])
+    return "\n".join([*lines, f"Next: {trainer.task.model.sample_command(run.path)}"])

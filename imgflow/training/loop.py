@@ -1,5 +1,6 @@
 """The training loop."""
 
+import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -9,10 +10,11 @@ from typing import Any
 
 from imgflow.config.resolve import Config
 from imgflow.errors import Diverged, Interrupted, UserError
+from imgflow.models.card import trained_steps
 from imgflow.models.trained import Trained
-from imgflow.runs.checkpoints import Checkpoints, restore
+from imgflow.runs.checkpoints import Checkpoints, progress_of, restore
 from imgflow.runs.journal import Journal
-from imgflow.runs.run import Run
+from imgflow.runs.run import CONFIG, Run
 from imgflow.runtime.background import Background
 from imgflow.runtime.console import Progress, say
 from imgflow.runtime.hardware import arithmetic
@@ -49,12 +51,20 @@ class Trainer:
         self.journal: Journal | None = None  # the main process's
         self.step, elapsed, totals = 0, 0.0, Totals()
         if newest := ranks.on_main(self.checkpoints.newest_whole):
-            progress = restore(newest, self.learner.tensors())
+            progress = progress_of(newest)
+            run.check_own(newest, progress.get("run"))
+            restore(newest, self.learner.tensors())
             if scaling := progress.get("scaler"):
                 self.learner.scaler.load_state_dict(scaling)
             self.step, elapsed, totals = progress["step"], progress["elapsed"], Totals(**progress["totals"])
         elif run.started:
-            raise UserError(f"{run.path} has no checkpoint left. Go on in a new run_dir, with init_from={run.path}.")
+            command = shlex.join([f"recipe={run.path / CONFIG}", f"init_from={run}", f"run_dir={run}-continued"])
+            raise UserError(
+                f"{run} has no whole checkpoint left. Restore one from a copy, or go on from its averaged weights: "
+                f"imgflow train {command}"
+            )
+        if best := run.best:
+            run.check_own(run.path / "best", best.run)
         if self.steps and self.steps < self.step:
             raise UserError(f"{run.path} is already at step {self.step}, past train.steps={self.steps}.")
         self.monitor = Monitor(ranks, config.train.batch_size, self.learner.settings.clip, totals)
@@ -73,7 +83,7 @@ class Trainer:
 
     def train(self, pairings: Pairings | None = None) -> None:
         with self.stop, ExitStack() as stack, arithmetic(self.learner.precision, self.ranks.device):
-            self.ranks.on_main(lambda: self._open(stack))
+            self.identity = self.ranks.on_main(lambda: self._open(stack))
             stack.enter_context(closing(self.background))
             how = self.micro_batch, BATCHES_AHEAD, pairings, self.learner.compiler
             batches = stack.enter_context(Batches(self.task, self.config, self.ranks, "train", *how))
@@ -93,10 +103,11 @@ class Trainer:
                 scores = self.evaluation.final_scores()
             self.ranks.on_main(lambda: self.run.write_result("finished", self.step, scores))
 
-    def _open(self, stack: ExitStack) -> None:
+    def _open(self, stack: ExitStack) -> str:
         self.run.reopen()
         self.run.write_config(self.config, self.task.fingerprint)
         self.journal = stack.enter_context(closing(Journal(self.run.path, self.step)))
+        return self.run.identity
 
     def _due(self, every: int) -> bool:
         return bool(every) and self.step % every == 0
@@ -177,7 +188,8 @@ class Trainer:
 
     @property
     def _model(self) -> Trained:
-        return self.task.model.with_card(step=self.step)
+        step_sizes = trained_steps(self.config, self.step / self.steps if self.steps else 0.0)
+        return self.task.model.with_card(run=self.identity, step=self.step, step_sizes=step_sizes)
 
     def _wait(self) -> None:
         self.ranks.on_main(self.background.wait)
@@ -186,7 +198,8 @@ class Trainer:
         self._wait()  # so that the host holds one copy at most
         if self.ranks.main:
             progress = {"step": self.step, "elapsed": self.elapsed, "totals": asdict(self.monitor.totals)}
-            progress["scaler"], keep = self.learner.scaler.state_dict(), self.config.train.keep_checkpoints
+            progress |= {"run": self.identity, "scaler": self.learner.scaler.state_dict()}
+            keep = self.config.train.keep_checkpoints
             tensors = {name: tensor.to("cpu", copy=True) for name, tensor in self.learner.tensors().items()}
             self.background.submit(lambda: self.checkpoints.save(tensors, progress, keep))
         self._save_last()

@@ -21,6 +21,14 @@ T = TypeVar("T", bound=Task)
 
 
 @dataclass(frozen=True)
+class Writes:
+    """Annotates a command's key that names an output, so that it is guarded before any work."""
+
+    suffixes: tuple[str, ...] = ()  # of the files that it may name; none for any
+    folder: bool = False  # whether it may name a new folder instead, or with no suffixes must
+
+
+@dataclass(frozen=True)
 class Context:
     ranks: Ranks
     load: Callable[[str], Trained]  # opens any other MODEL

@@ -19,7 +19,7 @@ OPTIMAL = {
 @pytest.mark.parametrize("kind", OPTIMAL)
 def test_the_optimal_output_gives_the_exact_gaussian_field(kind):
     batch = gaussian_batch()
-    model = Model(OPTIMAL[kind], kind(), min_step=0.0)
+    model = Model(OPTIMAL[kind], kind())
     torch.testing.assert_close(model(batch.x, batch.t, batch.d), gaussian_field(batch.x, batch.t))
 
 

@@ -93,7 +93,7 @@ def test_sample_writes_the_same_images_in_every_form(run, cli):
     ("words", "message"),
     [
         ("out=full", "already holds files"),
-        ("out=a.jpg", "must be a folder"),
+        ("out=a.jpg", "must end in .png or .npz"),
         ("n=4", "out= is missing"),
         ("out=a.png n=0", "at least 1"),
         ("out=a.png step=4", "Did you mean steps?"),

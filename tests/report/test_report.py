@@ -1,10 +1,13 @@
 import csv
 import re
+import shutil
 from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
-from kit import train, write_pictures
+from kit import tiny, train, write_pictures
+
+import imgflow
 
 
 def report(cli, *runs):
@@ -41,6 +44,18 @@ def test_names_and_sentences_stay_text(cli):
     page, (row,) = report(cli, run)
     assert not any(markup in page for markup in ("<b>", "<script>", "<img onerror")) and "&lt;img onerror" in page
     assert row["data"] == "'=1+<b>x"
+
+
+def test_a_copied_run_is_one_seed_and_no_path_of_this_machine_is_shown(cli, tmp_path):
+    for name, first in (("a", 0), ("b", 20)):
+        origin = train(run_dir=f"{name}/origin", eval__every=0)
+        settings = {key: value for key, value in tiny().items() if not key.startswith("model.")}
+        pictures = write_pictures(f"{name}/pictures", 4, first=first)
+        imgflow.train("digits", settings | {"data.source": pictures, "init_from": origin, "run_dir": f"runs/{name}"})
+    shutil.copytree("runs/a", "runs/a_backup")
+    page, rows = report(cli, "runs")
+    assert [row["seeds"] for row in rows] == ["1", "1"] and rows[0]["setting"] != rows[1]["setting"]
+    assert str(tmp_path) not in page + str(rows)
 
 
 def test_a_folder_without_runs_is_refused(cli):

@@ -86,3 +86,9 @@ def test_multirun_sweeps_lists(cli):
 def test_a_bad_row_stops_the_study_before_any_run(cli):
     message = cli("study", "table5", "objective.window=1", status=2).err
     assert "consistency geometric W=2" in message and not Path("runs").exists()
+
+
+def test_a_narrower_rerun_keeps_the_earlier_runs(cli):
+    for axes in (["coupling=ot,independent", "seed=0,1"], ["coupling=ot", "seed=1,2"]):
+        cli("train", "--multirun", "recipe=points", *axes, "run_dir=s", "workers=1", *SETTINGS)
+    assert {name: row["seeds"] for name, row in table("s").items()} == {"coupling=ot": "3", "coupling=independent": "2"}

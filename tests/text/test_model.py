@@ -86,7 +86,7 @@ def test_sample_writes_a_line_for_each_line(run, cli):
     assert "1 lines were cut" in cli("sample", run, "input=in.txt", "out=out.txt").err
     lines = Path("out.txt").read_text().split("\n")
     assert [lines[i] for i in (0, 1, 3, 4, 5)] == ["please ba be bi", "", "", "please ba be bi", ""] and len(lines) == 6
-    assert "the input itself" in cli("sample", run, "input=in.txt", "out=in.txt", status=2).err
+    assert "is read as an input" in cli("sample", run, "input=in.txt", "out=in.txt", status=2).err
 
 
 def test_candidates_and_guidance_are_counted_in_the_calls(runs, cli):

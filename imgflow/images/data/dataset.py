@@ -18,8 +18,9 @@ from imgflow.images.data.decode import Decoded, Payload, Preprocessing, decode_a
 from imgflow.images.data.listing import Item, Listing, Split
 from imgflow.images.data.settings import ImageData
 from imgflow.images.data.sources import find_source
+from imgflow.runtime.cache import cached
 from imgflow.runtime.console import Progress
-from imgflow.runtime.files import cached, fingerprint, read_json, write_json
+from imgflow.runtime.files import fingerprint, read_json, write_json
 
 CACHE_VERSION = 1
 MAX_VALIDATION = 2048

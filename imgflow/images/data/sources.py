@@ -13,7 +13,8 @@ from imgflow.images.data import celeba
 from imgflow.images.data.arrays import CIFAR_FOLDER, list_array, list_cifar10, list_digits, list_parquet
 from imgflow.images.data.folders import files_in, is_picture, list_folder, list_zip
 from imgflow.images.data.listing import Listing
-from imgflow.runtime.files import cache_root, fingerprint
+from imgflow.runtime.cache import cache_root
+from imgflow.runtime.files import fingerprint
 from imgflow.runtime.hub import download, is_hub_id
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from imgflow.errors import UserError, first_line
 from imgflow.images.data.dataset import ImageSet, subset
 from imgflow.images.metrics.features import Extractor, gather_features, stored_batches
-from imgflow.runtime.files import cache_root, fingerprint, new_file
+from imgflow.runtime.cache import cached, is_cached
+from imgflow.runtime.files import fingerprint, new_file
 from imgflow.runtime.ranks import Ranks
 
 MIN_REFERENCE, REFERENCE_MULTIPLE = 2048, 5
@@ -22,12 +22,13 @@ class Pictures:
 
     def __init__(self, extractor: Extractor, pixels: np.ndarray, rows: np.ndarray, content: str, ranks: Ranks) -> None:
         self.key = fingerprint(extractor.identity, content, len(rows))
-        self.path = cache_root() / "features" / f"{self.key}.npy"
-        if not ranks.on_main(self.path.exists):
+        if not ranks.on_main(lambda: is_cached("features", self.key)):
             mine = ranks.share(len(rows))
             batches = stored_batches(pixels, rows[mine.start : mine.stop])
-            features = gather_features(extractor, batches, len(mine), "reference", ranks)
-            ranks.on_main(lambda: self._store(features))
+            found = gather_features(extractor, batches, len(mine), "reference", ranks)
+        if ranks.main:  # read now, as the cache may be purged during a long run
+            folder = cached("features", self.key, lambda partial: np.save(partial / "features.npy", np.asarray(found)))
+            self.features = torch.from_numpy(np.load(folder / "features.npy"))
 
     @classmethod
     def of_training(cls, extractor: Extractor, images: ImageSet, n: int, ranks: Ranks) -> "Pictures":
@@ -38,15 +39,6 @@ class Pictures:
     @classmethod
     def of_rows(cls, extractor: Extractor, images: ImageSet, rows: np.ndarray, ranks: Ranks) -> "Pictures":
         return cls(extractor, images.pixels, rows, images.digest(rows), ranks)
-
-    def _store(self, features: Tensor | None) -> None:
-        assert features is not None
-        with new_file(self.path) as partial:
-            np.save(partial, features.numpy())
-
-    @cached_property
-    def features(self) -> Tensor:
-        return torch.from_numpy(np.load(self.path))
 
     @cached_property
     def statistics(self) -> dict[str, np.ndarray]:

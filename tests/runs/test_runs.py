@@ -1,5 +1,6 @@
 """A run's folder: what it holds, how it resumes, and what it refuses."""
 
+from imgflow.config.recipes import shipped
 import errno
 import gc
 import json
@@ -13,6 +14,7 @@ from kit import assert_same, state, timeless_log, tiny, train, weights, words, w
 
 import imgflow
 from imgflow import Diverged, UserError, flow
+from imgflow.api.tasks import resolve
 from imgflow.images.task import ImageTask
 from imgflow.models import trained
 from imgflow.runs import checkpoints, journal
@@ -159,12 +161,9 @@ def test_a_length_in_minutes_becomes_a_stored_step_count():
 
 
 def test_a_retuned_default_does_not_change_a_started_run(monkeypatch):
-    from imgflow.config import resolve
-
     whole = train(run_dir="whole", eval__every=0)
     train(eval__every=0, train__max_minutes=1e-9)
-    shipped = resolve.shipped
-    monkeypatch.setattr(resolve, "shipped", lambda *name: {**shipped(*name), "optimizer.lr": 0.5})
+    monkeypatch.setattr("imgflow.config.resolve.shipped", lambda *name: {**shipped(*name), "optimizer.lr": 0.5})
     assert_same(state(train(eval__every=0)), state(whole))
 
 
@@ -196,7 +195,7 @@ def test_a_folder_that_is_not_a_run_is_left_alone():
 
 
 def test_a_second_job_on_a_live_run_is_refused():
-    with Run(Path("a")).locked(), pytest.raises(UserError, match="Another job"):
+    with Run(Path("a")).locked(resolve("digits", tiny())), pytest.raises(UserError, match="Another job"):
         train(run_dir="a")
 
 
@@ -224,7 +223,7 @@ def test_a_full_disk_keeps_the_older_checkpoints(monkeypatch, cli):
 def test_a_run_without_checkpoints_is_not_started_over():
     run = train()
     shutil.rmtree(run.path / "checkpoints")
-    with pytest.raises(UserError, match="no checkpoint left"):
+    with pytest.raises(UserError, match="no whole checkpoint left"):
         train(train__steps=9)
     assert len(read_log(run.path)) == 1
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from imgflow.runtime.files import cached, new_folder, whole_folder
+from imgflow.runtime.cache import cached
+from imgflow.runtime.files import new_folder, whole_folder
 
 
 def test_jobs_that_share_a_cache_build_an_entry_once():
