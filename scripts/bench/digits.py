@@ -2,7 +2,8 @@
 
 usage: python scripts/bench/digits.py MODEL [--steps 1 4] [--guidance 0 2]
 
-The SVM is scikit-learn's default one, trained on the real digits. A sample counts if its best class gets over 0.8.
+The SVM is scikit-learn's default one, trained on the real digits. A sample counts if its best class gets a calibrated
+probability over 0.8.
 A second one tells upright digits from those that are upside down.
 """
 
@@ -10,6 +11,7 @@ import argparse
 import itertools
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
@@ -23,7 +25,7 @@ parser.add_argument("--guidance", type=float, nargs="+", default=[None])
 args = parser.parse_args()
 
 digits, model = load_digits(), imgflow.load(args.model)
-svm = SVC(probability=True, random_state=0).fit(digits.data / 16, digits.target)
+svm = CalibratedClassifierCV(SVC(), ensemble=False).fit(digits.data / 16, digits.target)
 both_ways = np.concatenate([digits.images, digits.images[:, ::-1]]).reshape(-1, 64) / 16
 orientation = SVC().fit(both_ways, np.arange(len(both_ways)) < len(digits.images))
 for steps, guidance in itertools.product(args.steps, args.guidance):

@@ -68,7 +68,7 @@ def overhead():
         costs = {
             "data, augmentation and pairing": np.mean([seconds(batches, i) for i in range(20)]),
             "logging": seconds(log, journal) / train.log_every,
-            "validation loss": seconds(validation, None) / train.validate_every,
+            "validation loss": seconds(validation, train.batch_size) / train.validate_every,
             "diagnostics": seconds(diagnose, learner.loss, task, config, 1, train.batch_size) / train.diagnose_every,
         }
     for name, cost in (costs | {"together": sum(costs.values())}).items():

@@ -1,13 +1,13 @@
-"""Images a second of the 35.7M U-Net, in imgflow's real trainer and in torchcfm's example loop, taking turns.
+"""Images a second of the 35.7M U-Net in training, and its network calls a second in evaluation, beside torchcfm.
 
-usage: python scripts/bench/throughput.py [--sizes 32 64] [--batch 128] [key=value ...]
+usage: python scripts/bench/throughput.py [--batch 32] [--turns 2] [key=value ...]
 
-Both have Adam, clipping, an EMA, OT pairing, flips and a dropout of 0.1, on random pictures. Sampling and feature
-extraction follow, and on a GPU the peak memory. The defaults suit the device, and aim at under nine minutes on a GPU.
+The sides take turns, on random pictures of 32x32. Both have Adam, clipping, an EMA, OT pairing, flips and a dropout of
+0.1. `scripts/gpu-check` uses the same measurements for every recipe.
 """
 
 import argparse
-import gc
+import itertools
 import statistics
 import tempfile
 import time
@@ -16,122 +16,152 @@ from unittest import mock
 
 import numpy as np
 import torch
-from peer import Peer, as_velocity
-from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
-import imgflow
 from imgflow import flow
+from imgflow.api.tasks import resolve, spec_of
 from imgflow.config.recipes import parse_arguments
 from imgflow.flow.grids import uniform
 from imgflow.images.metrics.features import extractor
-from imgflow.runs.journal import read_log
-from imgflow.runtime.console import quiet
-from imgflow.runtime.hardware import has_native_bf16
+from imgflow.runtime.compiler import Compiler
+from imgflow.runtime.hardware import arithmetic, default_device, has_native_bf16
 from imgflow.runtime.ranks import alone
+from imgflow.training.batches import Batches
+from imgflow.training.learner import PLAIN_STEPS, Learner
+from imgflow.training.loop import BATCHES_AHEAD
+from imgflow.training.memory import choose_micro_batch
 
-DEVICE = alone().device
-GPU = DEVICE.type == "cuda"
 SAMPLING_STEPS = 2
+PEER_MODES = ("as shipped", "in bf16", "in bf16, compiled")
 
 
-def rate(count, work):
-    """`work` ends by reading a result back, so the device has finished."""
-    start = time.perf_counter()
-    work()
-    return count / (time.perf_counter() - start)
+def measure(work, count, repeats, warm_ups=1):
+    """`work` handles `count` things. On a GPU, the busy share is its kernels' time over the unprofiled time."""
+    device, began = default_device(), time.perf_counter()
+    finish = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+
+    def seconds(times):
+        finish()
+        start = time.perf_counter()
+        for _ in range(times):
+            work()
+        finish()
+        return (time.perf_counter() - start) / max(1, times)
+
+    seconds(warm_ups)
+    found = {"warm_up_seconds": time.perf_counter() - began}
+    found["per_second"] = count / (each := seconds(repeats))
+    if device.type == "cuda":
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            seconds(2)
+        kernels = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+        busy = sum(event.time_range.elapsed_us() for event in kernels) / 2e6
+        found |= {"busy": busy / each, "kernels": len(kernels) / 2, "gib": torch.cuda.max_memory_allocated() / 2**30}
+    return found
 
 
-def peer_rate(pixels, args, mixed):
-    peer = Peer(pixels, "unet35m", args.batch, DEVICE, mixed=mixed)
-    peer.train(args.steps // 10 + 1)
-    return rate(args.steps * args.batch, lambda: peer.train(args.steps))
-
-
-def our_rate(source, size, args, folder, changes):
-    settings = {
-        "data.source": source,
-        "data.size": size,
-        "model.dropout": 0.1,
-        "eval.every": 0,
-        "ema.others": [],
-        "run_dir": folder,
-    }
-    settings |= {"train.batch_size": args.batch, "train.steps": 2 * args.steps, "train.log_every": args.steps}
-    with quiet():
-        run = imgflow.train("cifar10", settings | changes | parse_arguments(args.settings))
-    return read_log(run.path)[-1]["train/samples_per_s"]  # the line before holds the compilation
-
-
-def training(size, args, scratch):
-    pixels = np.random.default_rng(0).integers(0, 256, (GPU * 8 * args.batch + 2 * args.batch, size, size, 3), np.uint8)
-    np.save(source := scratch / f"{size}.npy", pixels)
-    sides = {
-        "torchcfm as shipped": lambda _: peer_rate(pixels, args, mixed=False),
-        "imgflow": lambda turn: our_rate(source, size, args, scratch / f"{size}-{turn}", {}),
-    }
-    if has_native_bf16(DEVICE):
-        sides["torchcfm in bf16"] = lambda _: peer_rate(pixels, args, mixed=True)
-    if has_native_bf16(DEVICE) and not GPU:
-        fp32 = {"train.precision": "fp32"}
-        sides["imgflow in fp32"] = lambda turn: our_rate(source, size, args, scratch / f"fp32-{size}-{turn}", fp32)
-    rates, memory = {name: [] for name in sides}, dict.fromkeys(sides, "")
-    for turn in range(args.turns):
-        for name, side in sides.items():
-            gc.collect()
-            if GPU:
-                torch.cuda.reset_peak_memory_stats()
-            rates[name].append(side(turn))
-            if GPU:
-                memory[name] = f", {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB at most"
-    for name, found in rates.items():
-        gain = statistics.mean(found) / statistics.mean(rates["torchcfm as shipped"])
-        print(f"{size}x{size} {name}: {', '.join(f'{x:.2f}' for x in found)} images/s, {gain:.2f}x{memory[name]}")
-    return pixels
-
-
-def random_inception(path):
-    """Its speed does not depend on its weights."""
-    torch.save({}, path)
-    with mock.patch.object(FeatureExtractorInceptionV3, "load_state_dict"):
-        torch.save(FeatureExtractorInceptionV3("inception", ["2048"], str(path)).state_dict(), path)
+def random_pictures(folder, size, n=512):
+    path = Path(folder, f"random-{size}.npy")
+    if not path.exists():
+        np.save(path, np.random.default_rng(0).integers(0, 256, (n, size, size, 3), np.uint8))
     return str(path)
 
 
+def task_of(recipe, settings):
+    config, ranks = resolve(recipe, settings), alone()
+    return config, ranks, spec_of(config.general.task).task(config, ranks, None)
+
+
+def our_step(recipe, settings, repeats):
+    """The trainer's own step: batch, augmentation, pairing, loss, optimizer and every average."""
+    config, ranks, task = task_of(recipe, settings)
+    learner, steps = Learner(config, task.model, ranks), itertools.count(1)
+    micro_batch = choose_micro_batch(learner.loss, task, config, ranks, learner.compiler.on)
+    warm_ups = PLAIN_STEPS + 2 if learner.compiler.on or config.train.cuda_graph else 1
+    with (
+        arithmetic(learner.precision, ranks.device),
+        Batches(task, config, ranks, "train", micro_batch, BATCHES_AHEAD, None, learner.compiler) as batches,
+    ):
+        found = measure(
+            lambda: learner.step(i := next(steps), None, batches(i)), config.train.batch_size, repeats, warm_ups
+        )
+    return found | {"precision": learner.precision, "compiled": learner.compiler.on, "micro_batch": micro_batch}
+
+
+def peer_of(source, network, batch, mode):
+    from peer import Peer
+
+    peer = Peer(np.load(source), network, batch, default_device(), mixed="bf16" in mode)
+    if "compiled" in mode:
+        peer.network.compile()
+        torch.backends.cudnn.benchmark = True
+    return peer
+
+
+def peer_step(source, network, batch, mode, repeats):
+    """All the steps are one call, so that the peer waits for its device only at the end, as in its own loop."""
+    peer = peer_of(source, network, batch, mode)
+    peer.train(5 if peer.device.type == "cuda" else 1)
+    return measure(lambda: peer.train(repeats), batch * repeats, 1, 0)
+
+
+def our_sampling(settings, n, compiled, repeats):
+    """As an evaluation samples. A long one on a GPU is compiled."""
+    model = task_of("cifar10", settings)[2].model
+    sampling = model.sampling(solver="multistep", steps=SAMPLING_STEPS)
+    job = model.for_job(sampling, n, scoring=True)
+    job.compiler = Compiler("true" if compiled else "false", model.device)
+    found = measure(lambda: [job.pictures(x) for x in job.generate(range(n), sampling, 0)], n * SAMPLING_STEPS, repeats)
+    return found | {"precision": job.denoiser.precision}
+
+
 @torch.no_grad()
-def inference(pixels, args, scratch):
-    size, n = pixels.shape[1], len(pixels) if GPU else args.batch
-    model, peer = imgflow.load(scratch / f"{size}-0"), as_velocity(Peer(pixels, "unet35m", 1, DEVICE).network.eval())
-    noise, images = torch.randn(n, 3, size, size), torch.from_numpy(pixels[:n]).movedim(3, 1)
-    inception = extractor("inception", random_inception(scratch / "inception.pth"), size, DEVICE)
-    jobs = {
-        "imgflow sampling, calls": (
-            SAMPLING_STEPS,
-            lambda: model.sample(noise=noise, steps=SAMPLING_STEPS, solver="euler"),
-        ),
-        "torchcfm sampling, calls": (
-            SAMPLING_STEPS,
-            lambda: flow.euler(peer, noise.to(DEVICE), uniform(SAMPLING_STEPS)).cpu(),
-        ),
-        "Inception's features, images": (1, lambda: inception(images)),
-    }
-    for name, (each, work) in jobs.items():
-        if GPU:
-            work()
-        print(f"{size}x{size} {name}/s: {rate(each * n, work):.1f}")
+def peer_sampling(source, network, n, repeats):
+    from peer import as_velocity
+
+    peer = peer_of(source, network, 1, "as shipped")
+    velocity, shape = as_velocity(peer.network.eval()), (n, 3, *np.load(source).shape[1:3])
+
+    def sample():
+        flow.euler(velocity, torch.randn(shape, device=peer.device), uniform(SAMPLING_STEPS)).cpu()
+
+    return measure(sample, n * SAMPLING_STEPS, repeats)
+
+
+def inception_features(folder, n, repeats):
+    """On random weights, which take as long as the real ones."""
+    from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+
+    torch.save({}, path := str(Path(folder, "inception.pth")))
+    with mock.patch.object(FeatureExtractorInceptionV3, "load_state_dict"):
+        torch.save(FeatureExtractorInceptionV3("inception", ["2048"], path).state_dict(), path)
+    network, images = extractor("inception", path, 32, default_device()), torch.zeros(n, 3, 32, 32, dtype=torch.uint8)
+    return measure(lambda: network(images), n, repeats)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("settings", nargs="*")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[32, 64] if GPU else [32])
-    parser.add_argument("--batch", type=int, default=128 if GPU else 32)
-    parser.add_argument("--steps", type=int, default=30 if GPU else 2)
+    gpu = default_device().type == "cuda"
+    parser.add_argument("--batch", type=int, default=128 if gpu else 32)
+    parser.add_argument("--steps", type=int, default=30 if gpu else 2)
     parser.add_argument("--turns", type=int, default=2)
     args = parser.parse_intermixed_args()
-    print(torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU threads", f"at batch {args.batch}")
-    for size in args.sizes:
-        with tempfile.TemporaryDirectory() as scratch:
-            inference(training(size, args, Path(scratch)), args, Path(scratch))
+    modes = PEER_MODES[: 1 + has_native_bf16(default_device()) * (1 + gpu)]
+    with tempfile.TemporaryDirectory() as folder:
+        source, n = random_pictures(folder, 32), 512 if gpu else 32
+        ours = {"data.source": source, "train.batch_size": args.batch, "model.dropout": 0.1, "ema.others": []}
+        ours |= parse_arguments(args.settings)
+        training = {f"torchcfm {m}": lambda m=m: peer_step(source, "unet35m", args.batch, m, args.steps) for m in modes}
+        training["imgflow"] = lambda: our_step("cifar10", ours, args.steps)
+        sampling = {
+            "torchcfm as shipped": lambda: peer_sampling(source, "unet35m", n, 1),
+            "imgflow": lambda: our_sampling(ours, n, gpu, 1),
+        }
+        for unit, sides in (("images/s", training), ("calls/s", sampling)):
+            turns = [[side()["per_second"] for side in sides.values()] for _ in range(args.turns)]
+            for name, rates in zip(sides, zip(*turns, strict=True), strict=True):
+                gain = statistics.mean(rates) / statistics.mean(turn[0] for turn in turns)
+                print(f"{name}: {', '.join(f'{rate:.2f}' for rate in rates)} {unit}, {gain:.2f}x", flush=True)
 
 
 if __name__ == "__main__":

@@ -65,10 +65,12 @@ def test_no_objective_compiles_after_its_first_step(backend, objective, micro_ba
     assert counts == [counts[0]] * 4 and 3 <= counts[0] <= 3 + variants and not counters["graph_break"]
 
 
-def test_an_image_step_is_three_whole_graphs_and_gives_the_plain_weights(backend):
-    graphs, shared = backend(), {"data__labels": True, "data__augment": "edm", "eval__every": 0, "ema__others": [0.5]}
+def test_an_image_step_is_three_whole_graphs_and_follows_the_plain_one(backend):
+    backend()
+    shared = {"data__labels": True, "data__augment": "edm", "eval__every": 0, "ema__others": [0.5]}
     compiled = train(run_dir="compiled", train__compile="true", **shared)
-    assert len(graphs) == 1 + 3 and not counters["graph_break"]  # the probe; augmentation, loss and update
+    assert counters["frames"]["ok"] == 1 + 3  # the probe; augmentation, loss and update
+    assert not counters["graph_break"]
     ours, plain = (timeless_log(run)[-1] for run in (compiled, train(**shared)))
     assert ours == pytest.approx(plain, rel=1e-3)
 
