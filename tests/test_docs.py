@@ -34,12 +34,12 @@ def own_code(monkeypatch, tmp_path):
     sys.modules.pop("mine", None)
 
 
-def test_the_python_of_the_training_page(monkeypatch):
+def test_the_python_of_the_training_and_api_pages(monkeypatch):
     real, names = imgflow.train, {}
-    monkeypatch.setattr(imgflow, "train", lambda recipe, settings: real(recipe, settings | tiny()))
-    for code in blocks("docs/training.md", "python"):
+    monkeypatch.setattr(imgflow, "train", lambda recipe, settings: real(recipe, settings | tiny(run_dir="runs/mine")))
+    for code in (*blocks("docs/api.md", "python"), *blocks("docs/training.md", "python")):
         exec(code, names)
-    assert names["images"].shape == (16, 1, 8, 8) and names["x"].isfinite().all()
+    assert names["images"].shape == names["again"].shape == (16, 1, 8, 8) and names["x"].isfinite().all()
 
 
 def test_the_loop_of_the_extending_page(own_code):
@@ -64,7 +64,7 @@ def shrunk(command, text_settings):
         changes = {"eval": ["n=8", "features=pixels"], "sample": [], "tune": ["n=2"]}[name]
         local = [word.replace("=cifar10", "=my_pictures").replace("fd_dinov2", "fd_pixels") for word in command]
         return local + changes
-    if name == "report":
+    if name == "report" or (len(command) == 2 and command[1].startswith("run_dir=")):
         return command
     if "text" in line:
         settings = text_settings | {"eval.n": 4, "eval.final_multiple": 1}
