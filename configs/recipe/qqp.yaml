@@ -1,4 +1,7 @@
 # The text paper's model and settings (its appendix A). Like the authors' code, it regresses the clean embedding.
+# The data is NOT the paper's split, QQP-Official, which is not on Hugging Face: imgflow holds out its own pairs here,
+# so the scores can't be compared with the paper's. For that split, download train.jsonl, valid.jsonl and test.jsonl
+# from the link in the README of Shark-NLP/DiffuSeq into one folder, and set data.source to the folder.
 task: text
 data: {source: sentence-transformers/quora-duplicates}
 model: {name: bert_base}

@@ -13,6 +13,7 @@ from imgflow.runtime.hub import loading_transformer
 from imgflow.training.task import Scores
 
 LONG_FROM = 9  # words of the source
+MAX_ANSWER = 2048  # tokens, as Themis allows. The rating comes last, after the analysis
 ASPECTS = {
     "fluency": "Fluency: is the paraphrase grammatical, and does it make sense?",
     "similarity": "Semantic Similarity: does the paraphrase mean what the original text means?",
@@ -39,7 +40,7 @@ Paraphrase:
 Complete = Callable[[list[str]], list[str]]
 
 
-def language_model(name: str, device: torch.device, max_tokens: int = 256) -> Complete:
+def language_model(name: str, device: torch.device, max_tokens: int = MAX_ANSWER) -> Complete:
     """Greedy completions. Themis is a plain completion model; another is asked through its chat template, if any."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -55,8 +56,9 @@ def language_model(name: str, device: torch.device, max_tokens: int = 256) -> Co
             turns = [[{"role": "user", "content": prompt}] for prompt in prompts]
             prompts = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
         inputs = tokenizer(prompts, return_tensors="pt", padding=True, add_special_tokens=not chats).to(device)
+        fitting = getattr(model.config, "max_position_embeddings", math.inf) - inputs.input_ids.shape[1]
         tokens = model.generate(
-            **inputs, max_new_tokens=max_tokens, do_sample=False, pad_token_id=tokenizer.pad_token_id
+            **inputs, max_new_tokens=min(max_tokens, fitting), do_sample=False, pad_token_id=tokenizer.pad_token_id
         )
         return list(tokenizer.batch_decode(tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True))
 

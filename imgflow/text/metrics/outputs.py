@@ -65,6 +65,7 @@ class Outputs:
         """F1. An empty sentence, on which the library fails, scores 0."""
         from bert_score import BERTScorer
         from bert_score.utils import model2layers
+        from transformers import GPT2Tokenizer, RobertaTokenizer
 
         layer = layer or model2layers.get(model) or model2layers.get(model.rpartition("/")[2])
         if not layer:
@@ -73,6 +74,9 @@ class Outputs:
             scorer = BERTScorer(model_type=model, num_layers=layer, device=str(device))
         # DeBERTa's tokenizer states no limit, and the placeholder overflows in truncation.
         scorer._tokenizer.model_max_length = min(scorer._tokenizer.model_max_length, 512)
+        # bert-score asks these two for a leading space in a way that transformers 5 ignores.
+        if isinstance(scorer._tokenizer, GPT2Tokenizer | RobertaTokenizer):
+            scorer._tokenizer.backend_tokenizer.pre_tokenizer.add_prefix_space = True
         rows = [row for row, texts in enumerate(zip(self.outputs, self.references, strict=True)) if all(texts)]
         scores = torch.zeros(len(self.outputs))
         if rows:

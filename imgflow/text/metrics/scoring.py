@@ -65,7 +65,9 @@ def measure(
             scores[f"{name}_t"], scores[f"{name}_p"] = paired_t_test(sentences[name], others[name])
     if "judge" in how.metrics:
         rows = spread(list(range(len(pairs))), how.judge_n)
-        scores |= judge(language_model(how.judge, device), [pairs[i].source for i in rows], [texts[i] for i in rows])
+        # A cased source beside an output that the tokenizer has lower-cased would cost the output its rating.
+        sources, outputs = ([side[row] for row in rows] for side in (ours.sources, ours.outputs))
+        scores |= judge(language_model(how.judge, device), sources, outputs)
     raters = {"bertscore": (how.bertscore_model, how.bertscore_layer), "judge": (how.judge, how.judge_n)}
     used = [rater for metric, rater in raters.items() if metric in how.metrics]
     return scores | {"n": len(pairs), "protocol": fingerprint(ours.protocol, used) if used else ours.protocol}
