@@ -17,6 +17,8 @@ PROBES = 1000  # real pictures whose spacing is measured
 QUANTILE = 0.01
 SHOWN_PAIRS = 32
 CHUNK = 4096
+MAX_TWINS, TWIN_SHARE = 64, 0.1  # of one picture: their number, and their share of the data
+TWIN_GAP = 1.5  # how much further away the next picture lies
 
 
 @dataclass
@@ -40,7 +42,8 @@ class CopyCheck:
     """A copy lies closer to a training picture than 99% of these lie to their nearest other one.
 
     It must also be twice as close to it as that picture's own neighbour is: a blurred sample is near every plain
-    picture, and copies none. Distances are the RMS of pixels at up to 32x32, and a mirrored copy is a copy.
+    picture, and copies none. A picture's twins are not its neighbours. Distances are the RMS of pixels at up to
+    32x32, and a mirrored copy is a copy.
     """
 
     def __init__(self, pixels: np.ndarray, rows: np.ndarray, augment: str, device: torch.device) -> None:
@@ -61,7 +64,7 @@ class CopyCheck:
 
     def __call__(self, samples: Tensor) -> Findings:
         twins, radius = self._scales
-        distance, index = self._nearest(self._small(samples))
+        distance, index = (found[:, 0] for found in self._nearest(self._small(samples), 1))
         close = distance < radius
         copies = int((distance[close] < self._spacing(index[close], twins) / 2).sum())
         chosen = distance.argsort(stable=True)[:SHOWN_PAIRS]
@@ -74,12 +77,18 @@ class CopyCheck:
         return nn.functional.adaptive_avg_pool2d(images.to(self.device).float(), side).round().to(torch.uint8)
 
     def _spacing(self, index: Tensor, twins: float) -> Tensor:
-        return self._nearest(self._training[index], index, twins)[0]
+        """The distance to the nearest other picture, past those closer than `twins`, and past any that lie apart."""
+        count = min(MAX_TWINS, max(1, int(TWIN_SHARE * len(self.rows)))) + 1
+        distances = self._nearest(self._training[index], count, index, twins)[0]
+        after_gap = (distances > TWIN_GAP * distances.roll(1, 1)) & distances.isfinite()
+        return distances.where(after_gap, distances[:, :1]).amax(1)
 
-    def _nearest(self, images: Tensor, own: Tensor | None = None, least: float = 0.0) -> tuple[Tensor, Tensor]:
-        """Among the training pictures, other than each image's `own` and those closer than `least`."""
+    def _nearest(
+        self, images: Tensor, count: int, own: Tensor | None = None, least: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
+        """The `count` nearest training pictures, other than each image's `own` and those closer than `least`."""
         views = torch.stack(mirrors(images.float() - 128, self.symmetry)).flatten(2)
-        found = []
+        values, rows = [], []
         for start in range(0, len(self.rows), CHUNK):
             chunk = self._training[start : start + CHUNK].flatten(1).float() - 128
             with tf32(False):
@@ -87,6 +96,8 @@ class CopyCheck:
             if own is not None:
                 itself = own[:, None] == torch.arange(start, start + len(chunk), device=self.device)
                 distances.masked_fill_(itself | (distances < least), math.inf)
-            found.append(distances.min(1))
-        distance, part = torch.stack([values for values, _ in found]).min(0)
-        return distance, part * CHUNK + torch.stack([index for _, index in found]).gather(0, part[None])[0]
+            found = distances.topk(min(count, len(chunk)), largest=False)
+            values.append(found.values)
+            rows.append(start + found.indices)
+        nearest = torch.cat(values, 1).topk(min(count, len(self.rows)), largest=False)
+        return nearest.values, torch.cat(rows, 1).gather(1, nearest.indices)
