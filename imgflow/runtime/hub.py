@@ -16,12 +16,12 @@ def is_hub_id(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not Path(name).parent.exists()
 
 
-def download(repo: str, patterns: Sequence[str], kind: str = "model") -> Path:
+def download(repo: str, patterns: Sequence[str]) -> Path:
     """The folder of the repository's matching files. Once they are cached, no network is needed."""
     from huggingface_hub import snapshot_download
 
     with fetching(repo):
-        return Path(snapshot_download(repo, repo_type=kind, allow_patterns=list(patterns), tqdm_class=Bar))
+        return Path(snapshot_download(repo, allow_patterns=list(patterns), tqdm_class=Bar))
 
 
 @contextmanager
@@ -32,9 +32,20 @@ def fetching(name: str, cure: str = CURE) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        raise UserError(
-            f"{name} could not be loaded from disk or Hugging Face ({first_line(error)}). {cure}"
-        ) from error
+        cause = f"{name} could not be loaded from disk or Hugging Face ({first_line(error)})."
+        raise UserError(f"{cause} {_login_cure(error, cure)}") from error
+
+
+def _login_cure(error: Exception, cure: str) -> str:
+    """transformers wraps the Hub's error in one of its own."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    errors = error, error.__cause__
+    if any(isinstance(found, GatedRepoError) for found in errors):
+        return "It is gated. Accept its terms on its Hugging Face page, and log in with: hf auth login"
+    if any(isinstance(found, RepositoryNotFoundError) for found in errors):
+        return f"{cure} If it is private, log in with: hf auth login"
+    return cure
 
 
 @contextmanager

@@ -5,19 +5,29 @@ from typing import Annotated, Literal
 
 from imgflow.config.schema import Eval, Sampling
 from imgflow.config.values import Help
+from imgflow.sources.settings import Reading
 
 TextMetric = Literal["bleu", "bleu_copy", "bleu_source", "rouge", "rouge1", "rouge_l", "bertscore", "judge"]
 
 
-@dataclass(frozen=True)
-class TextData:
-    source: Annotated[str, Help("Give a JSONL, CSV, TSV or parquet file, a folder of them, or a Hugging Face id.")]
+@dataclass(frozen=True, kw_only=True)
+class PairReading(Reading):
+    """The settings that a refusal may ask for, which `imgflow eval` takes too."""
+
     source_column: Annotated[str | None, Help("default: found by its usual names")] = None
     target_column: Annotated[str | None, Help("default: found by its usual names")] = None
+    label_filter: Annotated[bool | None, Help("use only rows with label 1; default: if labels are 0 and 1")] = None
+    group_duplicates: Annotated[bool, Help("hold out a pair only with those that share its sentences")] = True
+
+
+@dataclass(frozen=True)
+class TextData(PairReading):
+    source: Annotated[str, Help("Give a JSONL, CSV, TSV or parquet file, a folder of them, or a Hugging Face id.")]
     limit: Annotated[int | None, Help("use the first so many training pairs", least=1)] = None
     max_length: Annotated[int, Help("tokens of source and target together", least=16, most=512)] = 128
     buckets: Annotated[bool, Help("batch by length; false pads to max_length, as the paper does")] = True
     source_dropout: Annotated[float, Help("share of sources hidden, for guidance", least=0, most=0.9)] = 0.0
+    max_unknown: Annotated[float, Help("share of tokens that the tokenizer may not know", least=0, most=1)] = 0.1
 
 
 @dataclass(frozen=True)

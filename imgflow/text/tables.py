@@ -1,30 +1,29 @@
-"""Sentence pairs from one JSONL, CSV, TSV or parquet file."""
+"""Sentence pairs from one table."""
 
-import csv
-import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from imgflow.errors import UserError, first_line
+from imgflow.errors import UserError
+from imgflow.runtime.console import say
+from imgflow.sources import limits, tables
+from imgflow.sources.tables import Wanted, plain, read_table, table_format
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 USUAL_COLUMNS = (
     *(("src", "trg"), ("src", "tgt"), ("source", "target"), ("sentence1", "sentence2"), ("question1", "question2")),
     *(("anchor", "positive"), ("input", "output"), ("input", "target"), ("text1", "text2"), ("text", "paraphrase")),
     *(("original", "paraphrase"), ("sentence", "paraphrase"), ("inputtext", "targettext")),
     ("sourcetext", "targettext"),
 )
-LABEL_COLUMNS = ("label", "isduplicate")
-NO, YES = {"0", "0.0", "0,0", "false"}, {"1", "1.0", "1,0", "true", ""}
-MAX_LINE = 100_000  # characters
-HEADER_WITHIN = 20  # lines, for titles and notes above it
+LABEL_COLUMNS = ("label", "isduplicate", "isparaphrase", "labels", "goldlabel")
+YES = {"1", "true", "yes", "paraphrase", "duplicate", "equivalent"}
+NO = {"0", "-1", "false", "no", *(f"{no}{word}" for no in ("not", "non") for word in YES if len(word) > 4)}
 
 Columns = tuple[str | None, str | None]  # as the user named them
-Cells = tuple[Any, Any, Any]  # source, target and label
 
 
 class Pair(NamedTuple):
@@ -32,37 +31,39 @@ class Pair(NamedTuple):
     target: str
 
 
-def read_pairs(path: Path, columns: Columns, dropped: Counter[str]) -> list[Pair]:
+def read_pairs(path: Path, columns: Columns, dropped: Counter[str], quoted: bool | None = None) -> list[Pair]:
     """Counts in `dropped` the rows that it leaves out."""
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
+    return [pair for pair, _ in read_marked_pairs(path, columns, dropped, quoted)]
+
+
+def read_marked_pairs(
+    path: Path, columns: Columns, dropped: Counter[str], quoted: bool | None = None, label_filter: bool | None = None
+) -> list[tuple[Pair, str]]:
+    """Each pair, with its cell in the column `split`."""
+    if not table_format(path.name):
         raise UserError(f"{path} is not a table of pairs. Save it as JSONL, CSV, TSV or parquet.")
-    reader = {".parquet": _parquet, ".csv": _delimited, ".tsv": _delimited}.get(suffix, _json_lines)
-    rows = [[_text(cell, path) for cell in cells] for cells in reader(path, columns)]
-    binary = {label.lower() for _, _, label in rows} <= NO | YES
+    cure = "Head them source and target, or name them with data.source_column= and data.target_column=."
+    wanted = Wanted(partial(_find, columns, path), lambda names: f"{path} has no pairs in its columns: {names}. {cure}")
+    rows = [
+        [_text(row.get(key), path) for key in ("source", "target", "label", "split")]
+        for row in read_table(str(path), str(path), wanted, quoted)
+    ]
+    unwanted = _unwanted_labels(
+        Counter(label for source, target, label, _ in rows if source or target), path, label_filter
+    )
     pairs = []
-    for source, target, label in rows:
-        if binary and label.lower() in NO:
-            dropped["with label 0"] += 1
+    for source, target, label, split in rows:
+        if label in unwanted and (source or target):
+            dropped[unwanted[label]] += 1
         elif source and target:
-            pairs.append(Pair(source, target))
+            pairs.append((Pair(source, target), split))
         elif source or target:
             dropped["with an empty side"] += 1
     return pairs
 
 
-def read_lines(path: Path, limit: int = -1) -> Iterator[str]:
-    """With their line ends, which may be of any system."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            for number, line in enumerate(iter(lambda: file.readline(limit), ""), 1):
-                if len(line) == limit:
-                    raise UserError(f"Line {number} of {path} is over the limit of {limit:,} characters.")
-                if "\0" in line:
-                    raise UserError(f"Line {number} of {path} holds a NUL character. Remove it, or save as UTF-8.")
-                yield line
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8).") from None
+def read_lines(path: Path) -> Iterator[str]:
+    return tables.read_lines(str(path), str(path), limits.MAX_PLAIN_LINE)
 
 
 def clean(text: str) -> str:
@@ -70,102 +71,49 @@ def clean(text: str) -> str:
 
 
 def _text(cell: Any, path: Path) -> str:
+    if cell is None or cell != cell:
+        return ""
     if isinstance(cell, list | dict | bytes):
-        raise UserError(f"{path} has {str(cell)[:60]} where a sentence should be. Give each pair a row of its own.")
-    return "" if cell is None or cell != cell else clean(str(cell))
+        raise UserError(f"{path} has {str(cell)[:60]} where one value should be. Give each pair a row of its own.")
+    if len(text := str(cell)) > limits.MAX_LINE:
+        raise UserError(f"{path} has a cell that is over the limit of {limits.MAX_LINE:,} characters: {text[:60]}")
+    return clean(text)
 
 
-def _plain(name: Any) -> str:
-    return re.sub(r"[\W_]", "", str(name)).casefold()
+def _unwanted_labels(counts: Counter[str], path: Path, label_filter: bool | None) -> dict[str, str]:
+    """The labels of the rows that are no paraphrases, each with the reason to show."""
+    meanings = {label: _meaning(label) for label in counts}
+    if label_filter is False or not any(counts):
+        return {}
+    odd = [label for label, meaning in meanings.items() if meaning is None]
+    if odd and label_filter is None:
+        if not any(meaning is not None for meaning in meanings.values()):
+            say(f"The labels of {path}, such as {max(odd)[:40]}, are not 0 and 1, so every row is used.")
+            return {}
+        if any(odd) or False in meanings.values():
+            raise UserError(
+                f"{path} has labels other than 0 and 1, such as {odd[0][:40]!r} in {counts[odd[0]]:,} of its rows. Set "
+                "data.label_filter=true to use only the rows with label 1, or data.label_filter=false to use them all."
+            )
+        return {}
+    reasons = {False: "with label 0", None: "with a label other than 0 and 1"}
+    return {label: reasons[meaning] for label, meaning in meanings.items() if not meaning}
 
 
-def _find(names: Sequence[Any], columns: Columns, path: Path) -> tuple[int, int, int | None] | None:
-    """The positions of the source, the target and the label."""
-    plain = [_plain(name) for name in names]
+def _meaning(label: str) -> bool | None:
+    word = re.sub(r"[.,]0+$|(?<=\w)[-_ ]", "", label.casefold())
+    return True if word in YES else False if word in NO else None
+
+
+def _find(columns: Columns, path: Path, names: Sequence[str]) -> dict[str, int] | None:
+    """The positions of the source and the target, and of the label and the split if there are such columns."""
+    known = [plain(name) for name in names]
     for usual in USUAL_COLUMNS:
-        source, target = (_plain(named or default) for named, default in zip(columns, usual, strict=True))
-        if source != target and source in plain and target in plain:
-            if plain.count(source) > 1 or plain.count(target) > 1:
+        source, target = (plain(named or default) for named, default in zip(columns, usual, strict=True))
+        if source != target and source in known and target in known:
+            if known.count(source) > 1 or known.count(target) > 1:
                 raise UserError(f"{path} has two columns called {source} or {target}. Rename one.")
-            label = next((plain.index(name) for name in LABEL_COLUMNS if name in plain), None)
-            return plain.index(source), plain.index(target), label
+            label = next((name for name in LABEL_COLUMNS if name in known and name not in (source, target)), None)
+            keys = {"source": source, "target": target, "label": label, "split": "split"}
+            return {key: known.index(name) for key, name in keys.items() if name is not None and name in known}
     return None
-
-
-def _no_columns(path: Path, names: Iterable[Any]) -> UserError:
-    return UserError(
-        f"{path} has no columns for the pairs among: {', '.join(map(str, names))[:200] or 'none'}. Head them source "
-        "and target, or name them with data.source_column and data.target_column."
-    )
-
-
-def _pick(row: Sequence[Any], positions: tuple[int, int, int | None]) -> Cells:
-    source, target, label = (row[i] if i is not None and i < len(row) else None for i in positions)
-    return source, target, label
-
-
-def _parquet(path: Path, columns: Columns) -> Iterator[Cells]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with path.open("rb") as file:
-            table = pq.ParquetFile(file).read()
-    except pa.ArrowException as error:
-        raise UserError(f"{path} is cut short or not parquet ({first_line(error)}). Download it again.") from error
-    if not (positions := _find(table.column_names, columns, path)):
-        raise _no_columns(path, table.column_names)
-    yield from zip(*([None] * len(table) if i is None else table[i].to_pylist() for i in positions), strict=True)
-
-
-def _json_lines(path: Path, columns: Columns) -> Iterator[Cells]:
-    found: dict[tuple[str, ...], tuple[int, int, int | None] | None] = {}
-    for number, line in enumerate(read_lines(path, MAX_LINE), 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line, parse_float=str, parse_int=str)
-            names = tuple(record.keys())
-        except (ValueError, AttributeError, RecursionError):
-            raise UserError(f"Line {number} of {path} is not a JSON object. JSONL has one on each line.") from None
-        if names not in found:
-            found[names] = _find(names, columns, path)
-        if not (positions := found[names]):
-            raise _no_columns(path, [*names, f"(line {number})"])
-        yield _pick(list(record.values()), positions)
-
-
-def _delimited(path: Path, columns: Columns) -> Iterator[Cells]:
-    """The header is the first line that has the columns, and it shows the separator."""
-    lines = list(read_lines(path, MAX_LINE))
-    for start, line in enumerate(lines[:HEADER_WITHIN], 1):
-        for separator in ",\t;|":
-            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if positions := _find(header, columns, path):
-                rows = _rows(path, lines[start:], start, separator, header)
-                yield from (_pick(row, positions) for row in rows if row != header)
-                return
-    raise _no_columns(path, [line.strip() for line in lines[:1]])
-
-
-def _rows(path: Path, lines: list[str], offset: int, separator: str, header: list[str]) -> Iterator[list[str]]:
-    if separator == "\t" and all(line.count("\t") == len(header) - 1 for line in lines if line.strip()):
-        # Published TSVs don't quote, so a quotation mark counts only where it wraps a whole cell.
-        for line in lines:
-            cells = line.rstrip("\r\n").split("\t")
-            yield [c[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', c) else c for c in cells]
-        return
-    named = max(i for i, name in enumerate(header, 1) if name.strip())
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    start = offset + 1
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row[named:]):
-                raise csv.Error(f"it has more cells than the header's {named}")
-            yield row
-            start = offset + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"Line {start} of {path} can't be read: {error}. Put a sentence that holds {separator!r} or a quotation "
-            "mark between quotation marks, and double those inside it."
-        ) from None

@@ -1,12 +1,15 @@
 """Text to tokens, and tokens to the network's symbols."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from tokenizers import Tokenizer
 
+from imgflow.errors import UserError
+from imgflow.runtime.console import say
 from imgflow.runtime.hub import loading_transformer
 
 BLANK, KEEP, UNKNOWN, END = range(4)  # KEEP stands for the source token at the same slot
@@ -37,6 +40,30 @@ def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
 
 def decode(tokenizer: Tokenizer, sentences: Sequence[Sequence[int]]) -> list[str]:
     return [" ".join(text.removeprefix("##").split()) for text in tokenizer.decode_batch([list(s) for s in sentences])]
+
+
+def unknown_share(tokenizer: Tokenizer, sentences: Iterable[Sequence[int]]) -> float:
+    """Of the tokens, those that stand for text which the tokenizer can't spell."""
+    model = json.loads(tokenizer.to_str())["model"]
+    unknown = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+    tokens = np.fromiter(chain.from_iterable(sentences), np.int64)
+    return float((tokens == unknown).sum() / max(1, len(tokens)))
+
+
+def require_known(tokenizer: Tokenizer, sentences: Iterable[Sequence[int]], most: float) -> float:
+    """The `unknown_share` of the training data."""
+    if (share := unknown_share(tokenizer, sentences)) > most:
+        raise UserError(
+            f"{share:.0%} of the data's tokens are unknown to the tokenizer, and their text would be lost. Name one "
+            "for its language, such as model.pretrained=FacebookAI/xlm-roberta-base, or accept the loss with "
+            "data.max_unknown=1."
+        )
+    return share
+
+
+def mention_unknown(tokenizer: Tokenizer, sentences: Iterable[Sequence[int]], where: object) -> None:
+    if share := unknown_share(tokenizer, sentences):
+        say(f"{100 * share:.3g}% of the tokens of {where} are unknown to the tokenizer, and their text is lost.")
 
 
 def padded(sentences: Sequence[Sequence[int]], width: int, filler: int = NO_TOKEN) -> np.ndarray:

@@ -1,44 +1,47 @@
 """CelebA's official split, in each of the layouts in which it is handed out."""
 
 import re
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 
 from imgflow.errors import UserError
-from imgflow.images.data.decode import Payload
+from imgflow.sources.layout import Layout
+from imgflow.sources.splits import STRAY_SHARE, TRAIN, VALID
+from imgflow.sources.tables import read_lines
 
-HUB_ID = "flwrlabs/celeba"
-ARCHIVE = "img_align_celeba.zip"
 PARTITION_FILES = ("list_eval_partition.txt", "list_eval_partition.csv")
 LAST_TRAIN, LAST_VALIDATION = 162_770, 182_637
 
 
-def partition_beside(source: Path) -> Path | None:
-    """The partition file of a source that names only the pictures' folder or zip."""
-    folders = source.parents[:2] if source.name.startswith("img_align_celeba") else ()
-    return next((path for folder in folders for name in PARTITION_FILES if (path := folder / name).is_file()), None)
+def partition_beside(source: Path | None) -> list[str]:
+    """The partition file of a source that names only the pictures' folder or zip, if there is one."""
+    folders = source.parents[:2] if source and source.name.startswith("img_align_celeba") else ()
+    return [str(path) for folder in folders for name in PARTITION_FILES if (path := folder / name).is_file()][:1]
 
 
-def official_split(
-    source: Path, files: list[str], fetch: Callable[[str], Payload], pictures: list[str], is_celeba: bool
-) -> tuple[list[str], list[str]] | None:
-    """The training and validation pictures, or None if these are not CelebA's."""
-    if not all(re.fullmatch(r"\d{6}", PurePosixPath(name).stem) for name in pictures):
-        return None
-    inside = next((fetch(name) for name in files if name.endswith(PARTITION_FILES)), None)
-    table = inside or partition_beside(source)
-    if not (table or is_celeba or "img_align_celeba" in f"{source.name}/{pictures[0]}"):
-        return None
-    numbers = [int(PurePosixPath(name).stem) for name in pictures]
-    if isinstance(table, Path | str | bytes):
-        text = (table if isinstance(table, bytes) else Path(table).read_bytes()).decode("utf-8-sig", "replace")
-        listed = {int(number): int(part) for number, part in re.findall(r'(\d{6})\.\w+["\s,;]+([012])', text)}
-        if missing := [number for number in numbers if number not in listed]:
+def official_split(layout: Layout, source: Path | None, is_celeba: bool) -> Layout:
+    """The layout as it is, unless its pictures are CelebA's and have no splits of their own."""
+    routes = layout.splits[TRAIN]
+    numbers = {name: int(found[1]) for name in routes if (found := re.search(r"(?:^|/)(\d{6})\.\w+$", name))}
+    if len(layout.splits) > 1 or len(routes) - len(numbers) > min(len(numbers) - 1, 1 + STRAY_SHARE * len(numbers)):
+        return layout
+    inside = [name for name in layout.others if name.endswith(PARTITION_FILES)][:1] if source else []
+    tables = [(name, layout.read(name)) for name in inside] or [(path, path) for path in partition_beside(source)]
+    if not (tables or is_celeba or "img_align_celeba" in f"{source and source.name}/{next(iter(numbers))}"):
+        return layout
+    if tables:
+        text = "".join(read_lines(*tables[0]))
+        parts = {int(number): int(part) for number, part in re.findall(r'(\d{6})\.\w+["\s,;]+([012])', text)}
+        if missing := [number for number in numbers.values() if number not in parts]:
             raise UserError(f"CelebA's partition file does not list picture {missing[0]:06d}. Download it again.")
-        parts = [listed[number] for number in numbers]
     else:
-        parts = [(number > LAST_TRAIN) + (number > LAST_VALIDATION) for number in numbers]
-    train, validation = (
-        [name for name, part in zip(pictures, parts, strict=True) if part == wanted] for wanted in (0, 1)
-    )
-    return train, validation
+        parts = {number: (number > LAST_TRAIN) + (number > LAST_VALIDATION) for number in numbers.values()}
+    train, validation = ({name: routes[name] for name in numbers if parts[numbers[name]] == part} for part in (0, 1))
+    if not train:
+        raise UserError(
+            "These are CelebA's pictures, but none is of its training split, which is 000001 to 162770. To use them "
+            "all, set data.splits=none."
+        )
+    unused = [name for name in routes if name not in train and name not in validation]
+    others = [name for name in layout.others if name not in inside]
+    return replace(layout, splits={TRAIN: train, VALID: validation}, others=others + unused)

@@ -1,10 +1,10 @@
 """A data set as one uint8 array: decoded once on all cores, cached, and memory-mapped."""
 
 import hashlib
-import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -15,13 +15,15 @@ from PIL import Image
 
 from imgflow.errors import UserError
 from imgflow.images.data.decode import Decoded, Payload, Preprocessing, decode_all
-from imgflow.images.data.listing import Item, Listing, Split
+from imgflow.images.data.duplicates import group_pictures
+from imgflow.images.data.levels import Levels, Spread, choose_levels, flattened
+from imgflow.images.data.listing import Item, Listing, Split, class_name
 from imgflow.images.data.settings import ImageData
-from imgflow.images.data.sources import find_source
+from imgflow.images.data.sources import find_pictures
 from imgflow.runtime.console import Progress
 from imgflow.runtime.files import cached, fingerprint, read_json, write_json
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 MAX_VALIDATION = 2048
 CHUNK_ITEMS, CHUNK_BYTES = 128, 32 * 2**20
 PARALLEL_FROM = 256  # pictures; for fewer, starting the workers takes longer than the work
@@ -37,7 +39,10 @@ class Audit:
     validation: int = 0
     content: str = ""  # a hash of the training split's pixels
     classes: list[str] = field(default_factory=list)
-    levels: tuple[float, float] | None = None
+    no_labels: str = ""  # why the source's labels are no classes
+    levels: Levels | None = None  # black and white, if there are pictures of more than 8 bits
+    extremes: Levels | None = None
+    flattened: int = 0
     sizes: dict[str, int] = field(default_factory=dict)
     duplicates: int = 0
     bad: list[str] = field(default_factory=list)
@@ -49,25 +54,32 @@ class ImageSet:
     pixels: np.ndarray  # N x H x W x C
     labels: np.ndarray  # -1 where there is none
     audit: Audit
+    data: ImageData
+    key: str  # in the cache
 
     @property
     def train(self) -> np.ndarray:
         return self.pixels[: self.audit.train]
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Near duplicates share a number, also across the splits."""
+        folder = cached("groups", self.key, lambda new: np.save(new / "groups.npy", group_pictures(self.pixels)))
+        return np.asarray(np.load(folder / "groups.npy"))
+
     def digest(self, rows: np.ndarray) -> str:
         return fingerprint([hashlib.sha256(self.pixels[row].tobytes()).hexdigest() for row in rows])
 
 
-def load_images(data: ImageData, levels: tuple[float, float] | None = None) -> ImageSet:
-    source = find_source(data.source, is_celeba=data.crop != "center")
-    key = fingerprint(CACHE_VERSION, source.stamp, data.size, data.crop, data.channels, data.limit, levels)
-    folder = cached("images", key, lambda partial: _build(source.open(), data, levels, partial))
+def load_images(data: ImageData) -> ImageSet:
+    source = find_pictures(data)
+    key = fingerprint(CACHE_VERSION, source.stamp, data.size, data.crop, data.channels, data.limit, data.range)
+    folder = cached("images", key, lambda partial: _build(source.open(), data, partial))
     audit = Audit(**read_json(folder / "audit.json"))
     if audit.bad and not (data.skip_bad and audit.train):
-        shown = [
-            *audit.bad[:10],
-            *[f"and {len(audit.bad) - 10:,} more, listed in {folder / 'audit.json'}"] * (len(audit.bad) > 10),
-        ]
+        shown = audit.bad[:10]
+        if len(audit.bad) > 10:
+            shown.append(f"and {len(audit.bad) - 10:,} more, listed in {folder / 'audit.json'}")
         cure = "Mend or remove them" + (", or set data.skip_bad=true." if audit.train else ".")
         raise UserError(
             f"{data.source} has pictures that can't be used. {cure}" + "".join(f"\n  {line}" for line in shown)
@@ -75,37 +87,50 @@ def load_images(data: ImageData, levels: tuple[float, float] | None = None) -> I
     if not audit.train:
         raise UserError(f"{data.source} holds no pictures.")
     shape = (audit.train + audit.validation, audit.size, audit.size, audit.channels)
-    return ImageSet(np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape), np.load(folder / "labels.npy"), audit)
+    pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape)
+    return ImageSet(pixels, np.load(folder / "labels.npy"), audit, data, key)
 
 
-def native_size(source: str) -> int:
+def native_size(data: ImageData) -> int:
     """The shorter side of a source's first readable picture."""
-    for item in find_source(source).open().train.items():
-        if isinstance(decoded := decode_all([item.fetch()], Preprocessing(None))[0], Decoded):
+    train = find_pictures(data).open().train
+    for item in train.read(np.arange(len(train))):
+        if isinstance(decoded := decode_all([item.payload], Preprocessing(None))[0], Decoded):
             return len(decoded.pixels)
-    raise UserError(f"{source} holds no picture that can be read.")
+    raise UserError(f"{data.source} holds no picture that can be read.")
+
+
+def shuffled(count: int) -> np.ndarray:
+    return np.random.RandomState(0).permutation(count)
 
 
 def subset(count: int, limit: int | None) -> np.ndarray:
     """A fixed random choice, in order. Files sorted by class would make the first ones unfair."""
-    return np.sort(np.random.RandomState(0).permutation(count)[:limit])
+    return np.sort(shuffled(count)[:limit])
 
 
-def _build(listing: Listing, data: ImageData, levels: tuple[float, float] | None, folder: Path) -> None:
+def _build(listing: Listing, data: ImageData, folder: Path) -> None:
     how, path = Preprocessing(data.size, data.crop), folder / "pixels.u8"
-    how = replace(how, levels=levels) if levels else how
-    found = _decode_into(path, listing, data.limit, how)
-    if found.extremes and not levels and (fitting := _levels_for(*found.extremes)) != how.levels:
+    how = replace(how, levels=(data.range[0], data.range[1])) if data.range else how
+    train = listing.train.only(subset(len(listing.train), data.limit))
+    most = min(data.limit or MAX_VALIDATION, MAX_VALIDATION)
+    validation = listing.validation.only(subset(len(listing.validation), most))
+    found = _decode_into(path, train, validation, how)
+    if found.spreads and not data.range and (fitting := choose_levels(found.spreads)) != how.levels:
         how = replace(how, levels=fitting)
-        found = _decode_into(path, listing, data.limit, how)
+        found = _decode_into(path, train, validation, how)
     audit = found.audit
-    audit.levels, audit.ignored = how.levels if found.extremes else None, list(listing.ignored)
+    if found.spreads:
+        audit.levels, audit.flattened = how.levels, flattened(found.spreads, how.levels)
+        audit.extremes = min(spread.least for spread in found.spreads), max(spread.most for spread in found.spreads)
     audit.channels = data.channels or audit.channels
     if audit.channels == 1:
         _make_grey(path, data.size)
     audit.content = fingerprint(found.digest.hexdigest(), data.size, audit.channels)
-    names = {label for label in found.labels[: audit.train] if label is not None}
-    audit.classes = list(listing.classes or sorted(names, key=lambda name: name.zfill(20) if name.isdigit() else name))
+    audit.ignored, audit.no_labels = list(listing.ignored), listing.no_labels
+    if not listing.no_labels:
+        names = {label for label in found.labels[: audit.train] if label is not None}
+        audit.classes = list(listing.classes or sorted(names, key=lambda x: x.zfill(20) if x.isdigit() else x))
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(audit.classes)}
     np.save(folder / "labels.npy", np.array([numbers.get(label, -1) for label in found.labels], np.int64))
     audit.sizes, audit.duplicates = dict(found.sizes.most_common()), audit.train - len(found.distinct)
@@ -118,15 +143,15 @@ class _Findings:
         self.labels: list[str | None] = []
         self.sizes: Counter[str] = Counter()
         self.distinct: set[int] = set()
-        self.extremes: tuple[float, float] | None = None
+        self.spreads: list[Spread] = []
 
-    def add(self, item: Item, decoded: Decoded | str, training: bool, file: BinaryIO) -> None:
+    def add(self, name: str, label: str | None, decoded: Decoded | str, training: bool, file: BinaryIO) -> None:
         if isinstance(decoded, str):
-            self.audit.bad.append(f"{item.name}: {decoded}")
+            self.audit.bad.append(f"{name}: {decoded}")
             return
         pixels, raw = decoded.pixels, decoded.pixels.tobytes()
         file.write(raw)
-        self.labels.append(item.label)
+        self.labels.append(label)
         if not training:
             self.audit.validation += 1
             return
@@ -136,34 +161,30 @@ class _Findings:
         self.sizes["{}x{}".format(*decoded.original)] += 1
         if self.audit.channels == 1 and (pixels != pixels[..., :1]).any():
             self.audit.channels = 3
-        if decoded.extremes:
-            both = (*decoded.extremes, *(self.extremes or ()))
-            self.extremes = min(both), max(both)
+        if decoded.spread:
+            self.spreads.append(decoded.spread)
 
 
-def _decode_into(path: Path, listing: Listing, limit: int | None, how: Preprocessing) -> _Findings:
+def _decode_into(path: Path, train: Split, validation: Split, how: Preprocessing) -> _Findings:
     assert how.size
-    validation = listing.validation or Split(0, list)
-    rows = subset(listing.train.count, limit), subset(validation.count, min(limit or MAX_VALIDATION, MAX_VALIDATION))
-    items, total = chain(listing.train.chosen(rows[0]), validation.chosen(rows[1])), len(rows[0]) + len(rows[1])
-    findings = _Findings(how.size)
-    with path.open("wb") as file, Progress("decoding", total, "picture") as progress:
-        for position, (item, decoded) in enumerate(_decoded(items, total, how)):
-            findings.add(item, decoded, position < len(rows[0]), file)
+    both, findings = Split.joined([train, validation]), _Findings(how.size)
+    with path.open("wb") as file, Progress("decoding", len(both), "picture") as progress:
+        for row, (name, decoded) in enumerate(_decoded(both.read(np.arange(len(both))), len(both), how)):
+            findings.add(name, class_name(both.labels[row]), decoded, row < len(train), file)
             progress.advance()
     return findings
 
 
-def _decoded(items: Iterator[Item], total: int, how: Preprocessing) -> Iterator[tuple[Item, Decoded | str]]:
+def _decoded(items: Iterable[Item], total: int, how: Preprocessing) -> Iterator[tuple[str, Decoded | str]]:
     """In order. Only a few chunks are under way at a time, so memory does not grow with the data."""
-    waiting: deque[Item] = deque()
+    waiting: deque[str] = deque()
 
     def chunks() -> Iterator[list[Payload]]:
         chunk: list[Payload] = []
         size = 0
-        for item in items:
-            waiting.append(item)
-            chunk.append(payload := item.fetch())
+        for name, payload in items:
+            waiting.append(name)
+            chunk.append(payload)
             size += len(payload) if isinstance(payload, bytes) else 0
             if len(chunk) == min(CHUNK_ITEMS, total // 64 + 1) or size > CHUNK_BYTES:
                 yield chunk
@@ -174,13 +195,6 @@ def _decoded(items: Iterator[Item], total: int, how: Preprocessing) -> Iterator[
     with Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None, idle_worker_timeout=5) as pool:
         for decoded in chain.from_iterable(pool(delayed(decode_all)(chunk, how) for chunk in chunks())):
             yield waiting.popleft(), decoded
-
-
-def _levels_for(low: float, high: float) -> tuple[float, float]:
-    """Black and white for a whole data set: 12-bit data in 16-bit files has its white at 4095."""
-    if low < 0:
-        return low, max(high, low + 1e-9)
-    return 0.0, 1.0 if high <= 1 else 2.0 ** max(8, math.ceil(math.log2(high + 1))) - 1
 
 
 def _make_grey(path: Path, size: int) -> None:

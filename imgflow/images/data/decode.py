@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from imgflow.errors import first_line
+from imgflow.images.data.levels import Levels, Spread, to_eight_bits
 
 Payload = str | bytes | np.ndarray | Exception  # a path, content, pixels, or why the content could not be fetched
 
@@ -18,19 +19,31 @@ CELEBA_SIZE = (178, 218)
 CELEBA_CROPS = {"celeba140": (19, 39, 140), "celeba148": (15, 40, 148), "celeba128": (25, 57, 128)}  # left, top, side
 # Pillow hands some other formats, such as EPS, to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000", "TGA")
+# What undoes each of EXIF's orientations.
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Pillow's default of 1 MiB refuses pictures with a printer's colour profile, or an editor's history.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     size: int | None  # None keeps the shorter side
     crop: str = "center"
-    levels: tuple[float, float] = (0.0, 65535.0)  # black and white, in pictures of more than 8 bits
+    levels: Levels = (0.0, 65535.0)  # black and white, in pictures of more than 8 bits
 
 
 class Decoded(NamedTuple):
     pixels: np.ndarray  # size x size x 3
     original: tuple[int, int]
-    extremes: tuple[float, float] | None  # of a picture of more than 8 bits
+    spread: Spread | None  # of a picture of more than 8 bits
 
 
 def decode_all(payloads: list[Payload], how: Preprocessing) -> list[Decoded | str]:
@@ -53,6 +66,8 @@ def decode(payload: Payload, how: Preprocessing) -> Decoded:
     if isinstance(payload, Exception):
         raise payload
     if isinstance(payload, np.ndarray):
+        if payload.shape[0] * payload.shape[1] > MAX_PIXELS:
+            raise Image.DecompressionBombError
         return _prepare(Image.fromarray(payload), how)
     with Image.open(io.BytesIO(payload) if isinstance(payload, bytes) else payload, formats=FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
@@ -76,21 +91,21 @@ def _prepare_deep_colour(image: Image.Image, content: bytes, how: Preprocessing)
     if values.shape[2] > 4:
         values = values.transpose(1, 2, 0)
     colour, alpha = np.split(values, [1 if values.shape[2] < 3 else 3], 2)
-    pixels, extremes = _to_eight_bits(colour, how.levels)
+    pixels, spread = to_eight_bits(colour, how.levels)
     bands = [pixels, (alpha >> 8).astype(np.uint8)] if image.has_transparency_data else [pixels]
     shallow = Image.fromarray(np.concatenate(bands, 2))
-    shallow.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return _prepare(shallow, how)._replace(extremes=extremes)
+    shallow.getexif()[ExifTags.Base.Orientation] = _orientation(image)
+    return _prepare(shallow, how)._replace(spread=spread)
 
 
 def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
     original = image.size
     if how.crop == "center" and how.size:
         image.draft(None, (4 * how.size, 4 * how.size))  # a large JPEG decodes much faster at a reduced scale
-    ImageOps.exif_transpose(image, in_place=True)
-    extremes = None
+    image = _upright(image)
+    spread = None
     if image.mode[0] in "IF":
-        grey, extremes = _to_eight_bits(values := np.asarray(image), how.levels)
+        grey, spread = to_eight_bits(values := np.asarray(image), how.levels)
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
         image = Image.fromarray(grey)
@@ -100,21 +115,21 @@ def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
     square = square if square.mode == "RGB" else square.convert("RGB")
     if how.size:
         square = square.resize((how.size, how.size), Image.Resampling.BICUBIC)
-    return Decoded(np.asarray(square), original, extremes)
+    return Decoded(np.asarray(square), original, spread)
 
 
-def _to_eight_bits(values: np.ndarray, levels: tuple[float, float]) -> tuple[np.ndarray, tuple[float, float]]:
-    """Pillow's own conversion clips all above 255 to white."""
-    black, white = levels
-    if not np.isfinite(values).all():
-        raise ValueError("it has pixels that are not finite numbers")
-    scaled = values.astype(np.float32)
-    scaled -= black
-    scaled *= 255 / (white - black)
-    return scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8), (
-        float(values.min()),
-        float(values.max()),
-    )
+def _upright(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also rewrites the other EXIF entries, and fails on those that viewers pass over."""
+    image.load()  # Pillow turns a TIFF as it loads it
+    turn = TURNS.get(_orientation(image))
+    return image if turn is None else image.transpose(turn)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # a viewer shows a picture with damaged EXIF as it is stored
+        return 1
 
 
 def _box(size: tuple[int, int], crop: str) -> tuple[int, int, int, int]:

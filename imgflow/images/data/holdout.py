@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgflow.errors import UserError
-from imgflow.images.data.dataset import ImageSet, subset
+from imgflow.images.data.dataset import ImageSet, shuffled
+from imgflow.sources.groups import hold_out
 
 SMALL_SET = 10_000
 FOR_LOSS, FOR_KID = (0.02, 512), (0.1, 1000)  # the share that is held out, and the most
@@ -23,15 +24,20 @@ def all_rows(images: ImageSet) -> Rows:
 
 
 def split_rows(images: ImageSet, select: str) -> Rows:
-    """A source with no validation split lends a few pictures to one. `select` is `eval.select`."""
+    """Holds out some training pictures if the source has no validation split. `select` is `eval.select`."""
     train, total = images.audit.train, len(images.pixels)
     kid = select == "kid" or (select == "auto" and train < SMALL_SET)
-    if total - train > kid or train < HOLD_OUT_FROM:
+    least = 2 if kid else 1
+    if total - train >= least or train < HOLD_OUT_FROM:
         rows = np.arange(train), np.arange(train, total)
     else:
         share, most = FOR_KID if kid else FOR_LOSS
-        held = subset(train, min(most, max(1 + kid, int(share * train))))
-        rows = np.delete(np.arange(train), held), held
+        groups = images.groups[:train] if images.data.group_duplicates else np.arange(train)
+        held = hold_out(groups, shuffled(groups.max() + 1), min(most, max(least, int(share * train))))
+        rows = np.flatnonzero(~held), np.flatnonzero(held)
     if select == "kid" and len(rows[1]) < 2:
-        raise UserError(f"eval.select=kid holds pictures out, so it needs {HOLD_OUT_FROM} or more, not {train}.")
+        raise UserError(
+            f"eval.select=kid holds pictures out, so it needs {HOLD_OUT_FROM} or more that are not duplicates of each "
+            "other. Add pictures, or set eval.select=distance."
+        )
     return Rows(*rows, select=kid and len(rows[1]) >= 2)

@@ -1,73 +1,109 @@
 """Which reader a `data.source` needs."""
 
-import hashlib
-import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from imgflow.errors import UserError
 from imgflow.images.data import celeba
-from imgflow.images.data.arrays import CIFAR_FOLDER, list_array, list_cifar10, list_digits, list_parquet
-from imgflow.images.data.folders import files_in, is_picture, list_folder, list_zip
-from imgflow.images.data.listing import Listing
+from imgflow.images.data.arrays import CIFAR_FOLDER, list_arrays, list_cifar10, list_digits, list_parquet
+from imgflow.images.data.folders import list_pictures
+from imgflow.images.data.listing import Listing, Split
+from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData
 from imgflow.runtime.files import cache_root, fingerprint
-from imgflow.runtime.hub import download, is_hub_id
+from imgflow.runtime.hub import is_hub_id
+from imgflow.sources import archives
+from imgflow.sources.layout import Formats, Layout, read_layout
+from imgflow.sources.metadata import is_metadata
+from imgflow.sources.names import BUILT_IN_PREFIX, Source, built_in, find_source, hub_source, stamp
+from imgflow.sources.splits import TEST, TRAIN, VALID
+
+HUB_IDS = {"cifar10": "uoft-cs/cifar10", "celeba": "flwrlabs/celeba"}
+SUFFIXES = {
+    # The last few can't be read. They count as pictures so that they are named, and not passed over.
+    "pictures": (
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm"),
+        *(".pnm", ".avif", ".jp2", ".tga", ".heic", ".heif", ".jxl", ".dcm"),
+    ),
+    "archives": archives.SUFFIXES,
+    "parquet": (".parquet",),
+    "arrays": (".npz", ".npy"),
+}
+FORMAT_OF = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes}
+HINT = (
+    "Give a folder of pictures, a zip, tar, parquet or npz file, a Hugging Face data set id, or one of digits, "
+    "cifar10 and celeba."
+)
 
 
-class Source(NamedTuple):
-    stamp: str  # changes whenever the content may have, and is cheap to take
+def format_of(name: str) -> str | None:
+    lower = name.lower()
+    kind = "archives" if lower.endswith(".tar.gz") else FORMAT_OF.get(lower[lower.rfind(".") :])
+    return None if kind == "parquet" and is_metadata(name) else kind
+
+
+FORMATS = Formats(format_of, f"is not a data set: it holds no pictures. {HINT}", "pictures", tests=False, alike=True)
+
+
+class Pictures(NamedTuple):
+    stamp: str  # changes whenever the listing may have, and is cheap to take
     open: Callable[[], Listing]
 
 
-def find_source(name: str, is_celeba: bool = False) -> Source:
+def public_name(source: str) -> str | None:
+    """The source, if it means the same on another machine."""
+    return source if source.removeprefix(BUILT_IN_PREFIX) in BUILT_IN_SOURCES or is_hub_id(source) else None
+
+
+def find_pictures(data: ImageData) -> Pictures:
+    name = built_in(data.source, BUILT_IN_SOURCES, format_of)
     if name == "digits":
-        return Source(name, list_digits)
-    if name == "cifar10":
-        return Source(name, lambda: list_cifar10(cache_root() / "downloads", download=True))
-    repo, path = celeba.HUB_ID if name == "celeba" else name, Path(name).expanduser()
-    if name != "celeba" and path.exists():
-        return _local(path.resolve(), is_celeba)
-    if is_hub_id(repo):
-        return _local(download(repo, ["*.parquet"], "dataset"), is_celeba)
-    raise UserError(
-        f"{name} does not exist. Give a folder, zip, parquet or npz file, a Hugging Face data set id, or one of "
-        "digits, cifar10 and celeba."
+        return Pictures(name, list_digits)
+    if name == "cifar10_torchvision":
+        return Pictures(name, lambda: list_cifar10(cache_root() / "downloads", download=True))
+    source = hub_source(HUB_IDS[name], data.subset) if name else find_source(data.source, data.subset, HINT)
+    reading = data.subset, data.format, data.splits, data.quoted, data.label_column
+    key = fingerprint(source.stamp(), stamp(celeba.partition_beside(source.path)), reading)
+    return Pictures(key, lambda: _listing(source, data))
+
+
+def _listing(source: Source, data: ImageData) -> Listing:
+    if (path := source.path) and path.name == CIFAR_FOLDER:
+        return list_cifar10(path.parent, download=False)
+    if path and (path / CIFAR_FOLDER).is_dir() and not data.format:
+        others = [name for name in source.files if not name.startswith(CIFAR_FOLDER)]
+        return replace(list_cifar10(path, download=False), ignored=others)
+    layout = read_layout(source, FORMATS, data)
+    if data.splits != "none":
+        layout = celeba.official_split(layout, path, is_celeba=data.crop != "center")
+    train, held_out = layout.splits[TRAIN], layout.splits.get(VALID) or layout.splits.get(TEST, {})
+    loose = [
+        {name: route for name, route in files.items() if format_of(name) == "pictures"} for files in (train, held_out)
+    ]
+    listing = list_pictures(layout, loose[0], loose[1], data)
+    if not loose[0]:
+        found = _list_packed(layout, list(train), data)
+        validation = listing.validation if held_out else found.validation
+        listing = replace(found, validation=validation, ignored=[*listing.ignored, *found.ignored])
+    if held_out and not loose[1]:
+        listing = replace(listing, validation=_list_packed(layout, list(held_out), replace(data, splits="none")).train)
+    return listing
+
+
+def _list_packed(layout: Layout, names: list[str], data: ImageData) -> Listing:
+    """The files of one split, which are all parquet or all arrays."""
+    parts: list[Listing] = []
+    cells: list[Any] = []
+    for name in names:
+        path = Path(str(layout.read(name)))
+        part, splits = list_parquet(path, data) if format_of(name) == "parquet" else (list_arrays(path, data), [])
+        parts.append(part)
+        cells += splits
+    listing = Listing(
+        Split.joined([part.train for part in parts]),
+        Split.joined([part.validation for part in parts]),
+        parts[0].classes,
+        [name for part in parts for name in part.ignored],
+        next((part.no_labels for part in parts if part.no_labels), ""),
     )
-
-
-def _local(path: Path, is_celeba: bool) -> Source:
-    if path.is_file():
-        suffix = path.suffix.lower()
-        readers = {
-            ".zip": lambda: list_zip(path, is_celeba),
-            ".parquet": lambda: list_parquet(path.parent, [path.name]),
-            ".npz": lambda: list_array(path),
-            ".npy": lambda: list_array(path),
-        }
-        if suffix not in readers:
-            raise UserError(f"{path} is not a data set. Give a folder of pictures, or a zip, parquet or npz file.")
-        return Source(_stamp(path, [str(path)], is_celeba), readers[suffix])
-    names = files_in(path)
-    stamp = _stamp(path, (f"{path}/{name}" for name in names), is_celeba)
-    if path.name == CIFAR_FOLDER or (path / CIFAR_FOLDER).is_dir():
-        return Source(stamp, lambda: list_cifar10(path.parent if path.name == CIFAR_FOLDER else path, download=False))
-    if not any(map(is_picture, names)):
-        if tables := [name for name in names if name.lower().endswith(".parquet")]:
-            return Source(stamp, lambda: list_parquet(path, tables))
-        if archives := [name for name in names if name.endswith(celeba.ARCHIVE)]:
-            return _local(path / archives[0], is_celeba)
-    return Source(stamp, lambda: list_folder(path, names, is_celeba))
-
-
-def _stamp(source: Path, files: Iterable[str], is_celeba: bool) -> str:
-    """The change time is in it because, unlike the modification time, no copying tool can set it back."""
-    digest, partition = hashlib.sha256(), celeba.partition_beside(source)
-    for file in chain(files, [str(partition)] if partition else []):
-        digest.update(os.fsencode(file))
-        with suppress(FileNotFoundError):  # a broken link, which decoding will name
-            stat = os.stat(file)  # noqa: PTH116 (a Path for each file costs more than the call)
-            digest.update(f" {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} ".encode())
-    return fingerprint(digest.hexdigest(), is_celeba)
+    return listing if data.splits == "none" else listing.split_by(cells)

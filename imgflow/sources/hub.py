@@ -1,0 +1,117 @@
+"""A data set on the Hugging Face Hub: its files and subsets, and the download of some of the files."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from posixpath import join, normpath
+from typing import Any
+
+from tqdm import tqdm
+
+from imgflow.errors import UserError, suggest
+from imgflow.runtime.console import Progress, say
+from imgflow.runtime.files import cache_root, fingerprint, read_json, write_json
+from imgflow.runtime.hub import fetching
+from imgflow.sources.settings import ALL_SUBSETS
+
+# The subsets that the recipes' papers use.
+USUAL_SUBSETS = {
+    "google-research-datasets/paws": "labeled_final",
+    "sentence-transformers/quora-duplicates": "pair",
+    "HHousen/ParaSCI": ALL_SUBSETS,
+}
+DOWNLOADS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    commit: str
+    sizes: dict[str, int]  # of each file
+    configs: list[dict[str, Any]]  # the subsets that its README declares
+
+    @classmethod
+    def find(cls, name: str) -> "Repository":
+        """The list of files is kept, so that data that was fetched once needs no network."""
+        from huggingface_hub import HfApi, RepoFile
+
+        api, path = HfApi(), cache_root() / "hub" / f"{fingerprint(name)}.json"
+        known = cls(**read_json(path)) if path.exists() else None
+        try:
+            with fetching(name):
+                info = api.dataset_info(name, timeout=30)
+        except UserError:
+            if known:
+                return known
+            raise
+        if known and known.commit == info.sha:
+            return known
+        with fetching(name):
+            tree = api.list_repo_tree(name, repo_type="dataset", revision=info.sha, recursive=True)
+            sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
+        found = cls(name, str(info.sha), sizes, (info.card_data and info.card_data.get("configs")) or [])
+        write_json(path, asdict(found))
+        return found
+
+    def select(self, subset: str | None) -> tuple[list[str], dict[str, str], str | None]:
+        """The files of a subset, the splits that are declared for them, and the subset if none is declared."""
+        subset = subset or USUAL_SUBSETS.get(self.name)
+        configs = {str(config.get("config_name", "default")): config for config in self.configs}
+        if not configs:
+            return list(self.sizes), {}, subset
+        defaults = [name for name, config in configs.items() if config.get("default") or name == "default"]
+        chosen = [subset] if subset in configs else list(configs) if subset else defaults[:1] or list(configs)
+        if subset and subset not in (*configs, ALL_SUBSETS):
+            raise UserError(f"{self.name} has no subset {subset}. {suggest(subset, configs)}")
+        if not subset and len(chosen) > 1:
+            raise several_subsets(self.name, chosen)
+        if not subset and len(configs) > 1:
+            say(f"{self.name} has {len(configs)} subsets. Reading its default, data.subset={chosen[0]}.")
+        splits = {file: split for name in chosen for file, split in self._declared(configs[name])}
+        tables = [file for file in self.sizes if file.rpartition("/")[2].startswith("metadata.")]
+        return list({*splits, *tables}), splits if all(splits.values()) else {}, ALL_SUBSETS
+
+    def _declared(self, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        for entry in _listed(config.get("data_files") or "**"):
+            split, patterns = (entry["split"], entry["path"]) if isinstance(entry, dict) else ("", entry)
+            for pattern in _listed(patterns):
+                whole = normpath(join(config.get("data_dir") or "", pattern))
+                yield from ((file, split) for file in self.sizes if _matches(file, whole))
+
+    def fetch(self, files: Sequence[str]) -> Path:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        where: dict[str, Any] = {"repo_type": "dataset", "revision": self.commit}
+        download = partial(hf_hub_download, self.name, **where)
+        missing = [file for file in files if not isinstance(try_to_load_from_cache(self.name, file, **where), str)]
+        if missing:
+            size = tqdm.format_sizeof(sum(self.sizes[file] for file in missing), "B")
+            say(f"Downloading {size} from {self.name}: {len(missing):,} of its {len(self.sizes):,} files.")
+        with fetching(self.name), Progress("downloading", len(missing), "file") as progress:
+            with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
+                for _ in pool.map(download, missing):
+                    progress.advance()
+            return Path(str(download(files[0]))).parents[files[0].count("/")]
+
+
+def several_subsets(source: str, subsets: Sequence[str]) -> UserError:
+    more = f" and {len(subsets) - 20:,} more" if len(subsets) > 20 else ""
+    return UserError(
+        f"{source} holds several data sets: {', '.join(subsets[:20])}{more}. Choose one, as with "
+        f"data.subset={shlex.quote(subsets[0])}, or merge them with data.subset={ALL_SUBSETS}."
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _matches(file: str, pattern: str) -> bool:
+    """As on the Hub, only `**` crosses folders."""
+    if "**" in pattern:
+        return fnmatchcase(file, pattern.replace("**/", "*"))
+    return fnmatchcase(file, pattern) and file.count("/") == pattern.count("/")
