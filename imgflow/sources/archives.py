@@ -1,6 +1,7 @@
 """The files inside a zip or a tar, which are read without unpacking it."""
 
 import gzip
+import io
 import re
 import tarfile
 import zipfile
@@ -69,7 +70,7 @@ class Archive:
             raise UserError(first_line(error)) from error
 
 
-class _Gzip(gzip.GzipFile):
+class _TarStream(io.BufferedReader):
     """A tar's header states its own length, and Python's reader takes that in one piece."""
 
     def read(self, size: int | None = -1) -> bytes:
@@ -82,7 +83,8 @@ class _Gzip(gzip.GzipFile):
 def _opened(path: Path, stamp: int) -> zipfile.ZipFile | tarfile.TarFile:
     if path.suffix.lower() == ".zip":
         return zipfile.ZipFile(path)
-    return tarfile.TarFile(path) if path.suffix.lower() == ".tar" else tarfile.TarFile(fileobj=_Gzip(path))
+    raw: Any = io.FileIO(path) if path.suffix.lower() == ".tar" else gzip.GzipFile(path)
+    return tarfile.TarFile(fileobj=_TarStream(raw))
 
 
 def _plain(name: str) -> str:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -17,6 +18,7 @@ from imgflow.runtime.console import Progress, say
 from imgflow.runtime.files import cache_root, fingerprint, read_json, write_json
 from imgflow.runtime.hub import fetching
 from imgflow.sources.settings import ALL_SUBSETS
+from imgflow.sources.splits import split_of, telling_words
 
 # The subsets that the recipes' papers use.
 USUAL_SUBSETS = {
@@ -40,7 +42,9 @@ class Repository:
         from huggingface_hub import HfApi, RepoFile
 
         api, path = HfApi(), cache_root() / "hub" / f"{fingerprint(name)}.json"
-        known = cls(**read_json(path)) if path.exists() else None
+        known = None
+        with suppress(OSError, UserError):
+            known = cls(**read_json(path))
         try:
             with fetching(name):
                 info = api.dataset_info(name, timeout=30)
@@ -57,23 +61,35 @@ class Repository:
         write_json(path, asdict(found))
         return found
 
-    def select(self, subset: str | None) -> tuple[list[str], dict[str, str], str | None]:
-        """The files of a subset, the splits that are declared for them, and the subset if none is declared."""
-        subset = subset or USUAL_SUBSETS.get(self.name)
-        configs = {str(config.get("config_name", "default")): config for config in self.configs}
+    def select(self, subset: str | None) -> tuple[dict[str, str], str | None]:
+        """The declared files of a subset, each with its split, and what is left for the files' names to choose."""
+        subset, configs = subset or USUAL_SUBSETS.get(self.name), dict(self._subsets())
         if not configs:
-            return list(self.sizes), {}, subset
-        defaults = [name for name, config in configs.items() if config.get("default") or name == "default"]
-        chosen = [subset] if subset in configs else list(configs) if subset else defaults[:1] or list(configs)
+            return {}, subset
         if subset and subset not in (*configs, ALL_SUBSETS):
             raise UserError(f"{self.name} has no subset {subset}. {suggest(subset, configs)}")
+        defaults = [name for name, config in configs.items() if config.get("default") or name == "default"]
+        wanted = subset or next(iter(defaults), None)
+        chosen = [wanted] if wanted in configs else list(configs)
         if not subset and len(chosen) > 1:
             raise several_subsets(self.name, chosen)
         if not subset and len(configs) > 1:
-            say(f"{self.name} has {len(configs)} subsets. Reading its default, data.subset={chosen[0]}.")
-        splits = {file: split for name in chosen for file, split in self._declared(configs[name])}
-        tables = [file for file in self.sizes if file.rpartition("/")[2].startswith("metadata.")]
-        return list({*splits, *tables}), splits if all(splits.values()) else {}, ALL_SUBSETS
+            say(f"{self.name} has {len(configs)} subsets. Reading its default, data.subset={wanted}.")
+        if not (splits := {file: split for name in chosen for file, split in self._declared(configs[name])}):
+            raise UserError(f"{self.name} lacks the files that its README lists. Download it, and name its folder.")
+        return splits, ALL_SUBSETS
+
+    def _subsets(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Splits that are called `en` and `fr`, and not `train`, are subsets too."""
+        for config in self.configs:
+            name = str(config.get("config_name", "default"))
+            splits = [entry for entry in _listed(config.get("data_files")) if isinstance(entry, dict)]
+            if len(splits) < 2 or any(split_of(word) for x in splits for word in telling_words(x["split"])):
+                yield name, config
+                continue
+            for entry in splits:
+                files = {"data_dir": config.get("data_dir"), "data_files": entry["path"]}
+                yield f"{name}/{entry['split']}".removeprefix("default/"), files
 
     def _declared(self, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
         for entry in _listed(config.get("data_files") or "**"):

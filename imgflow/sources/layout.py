@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from imgflow.errors import UserError, suggest
 from imgflow.sources.archives import Archive, archive_stem, is_archive
 from imgflow.sources.hub import several_subsets
-from imgflow.sources.metadata import describes
+from imgflow.sources.metadata import describing
 from imgflow.sources.names import Source
 from imgflow.sources.settings import ALL_SUBSETS, Reading
 from imgflow.sources.splits import (
@@ -50,29 +50,30 @@ class Layout:
 
 def read_layout(source: Source, formats: Formats, reading: Reading) -> Layout:
     """Downloads only what the splits need, and looks into their archives."""
-    names = _candidates(source, formats, reading)
-    splits = _arrange(source, names, formats, reading)
+    splits = _arrange(source, _candidates(source, formats, reading), formats, reading)
     used = [name for files in splits.values() for name in files]
-    root = source.fetch([*used, *describes(source.files, used)])
-    read: Callable[[str], Content] = lambda name: f"{root}/{name}"  # noqa: E731
-    files = source.files
-    if archives := {name: Archive(root / name) for name in used if is_archive(name)}:
-        lone = source.path is not None and source.path.is_file()
-        inside = {
-            member if lone else f"{name}/{member}": (name, member)
-            for name, archive in archives.items()
-            for member in archive.members
-        }
-        files = [*(name for name in files if name not in archives), *inside]
-        names = [name for name in used if name not in archives]
-        names += [name for name in inside if formats.of(name) == formats.single]
-        declared = {name: source.declared.get(inside.get(name, (name,))[0], "") for name in names}
-        splits = _arrange(replace(source, subset=ALL_SUBSETS, declared=declared), names, formats, reading)
+    root = source.fetch([*used, *describing(source.files, used)])
+    archives = {name: Archive(root / name) for name in used if is_archive(name)}
+    lone = source.path is not None and source.path.is_file()
+    inside = {
+        member if lone else f"{name}/{member}": (name, member)
+        for name, archive in archives.items()
+        for member in archive.members
+    }
+    if archives:
+        # Members can have splits of their own, so the files are arranged again, with each archive as a folder.
+        holders = {name: name for name in used if name not in archives}
+        holders |= {name: archive for name, (archive, _) in inside.items() if formats.of(name) == formats.single}
+        declared = {name: source.declared.get(holder, "") for name, holder in holders.items()}
+        files = [*(name for name in source.files if name not in archives), *inside]
+        source = replace(source, files=files, subset=ALL_SUBSETS, declared=declared)
+        splits = _arrange(source, list(holders), formats, reading)
 
-        def read(name: str) -> Content:
-            return archives[inside[name][0]].read(inside[name][1]) if name in inside else f"{root}/{name}"
+    def read(name: str) -> Content:
+        return archives[inside[name][0]].read(inside[name][1]) if name in inside else f"{root}/{name}"
 
-    return Layout(splits, [name for name in files if not any(name in split for split in splits.values())], read)
+    taken = {name for files in splits.values() for name in files}
+    return Layout(splits, [name for name in source.files if name not in taken], read)
 
 
 def summarise(names: Iterable[str], most: int = 6) -> str:
@@ -98,7 +99,7 @@ def _shared_folder(names: Sequence[str]) -> str:
 
 
 def _candidates(source: Source, formats: Formats, reading: Reading) -> list[str]:
-    names = [name for name in source.files if formats.of(name)]
+    names = [name for name in source.files if formats.of(name) and (name in source.declared or not source.declared)]
     if reading.format and len(source.files) > 1:
         found = {str(formats.of(name)) for name in names}
         if names and reading.format not in found:
@@ -198,7 +199,7 @@ def _subset(route: Route, place: Place, formats: Formats) -> str:
     if not route or not formats.of(route[-1]):
         return "default"
     if formats.alike:
-        names: Iterable[str] = route[: place.depth or 0]
+        names: Iterable[str] = route[: -1 if place.depth is None else place.depth]
     else:
         words = [word for word in telling_words(route[-1]) if word not in SPLIT_OF]
         names = [*(name for name in route[:-1] if not split_of(name)), "_".join(words)]

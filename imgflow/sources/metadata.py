@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from posixpath import join, normpath
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from posixpath import dirname, join, normpath
 
 from imgflow.errors import UserError
 from imgflow.sources.tables import Content, Row, Wanted, plain, read_document, read_table, table_format
@@ -12,46 +14,60 @@ EDM_TABLE = "dataset.json"
 SIDE_SUFFIXES = (".cls", ".json")
 
 
+@dataclass
+class Metadata:
+    rows: dict[str, Row] = field(default_factory=dict)  # of each file that is described
+    columns: set[str] = field(default_factory=set)  # their `plain` names
+    tables: list[str] = field(default_factory=list)  # the files that were read
+
+
 def is_metadata(name: str) -> bool:
     file = name.rpartition("/")[2].lower()
     return file == EDM_TABLE or (file.startswith("metadata.") and table_format(file) is not None)
 
 
-def describes(files: Iterable[str], used: Collection[str]) -> list[str]:
+def describing(files: Iterable[str], used: Iterable[str]) -> list[str]:
     """The tables that lie beside or above a used file."""
-    tables = {name: "".join(name.rpartition("/")[:2]) for name in files if is_metadata(name)}
-    return [table for table, folder in tables.items() if any(name.startswith(folder) for name in used)]
+    folders = {name.rpartition("/")[0] for name in used}
+    above = {str(parent) for folder in folders for parent in PurePosixPath(folder, "_").parents}
+    return [name for name in files if is_metadata(name) and str(PurePosixPath(name).parent) in above]
 
 
 def read_metadata(
-    files: Sequence[str], others: Sequence[str], read: Callable[[str], Content], quoted: bool | None
-) -> tuple[dict[str, Row], list[str]]:
-    """The row of each described file, under plain column names, and which of the `others` gave them."""
-    rows: dict[str, Row] = {}
-    tables = describes(others, files)
-    known = {_key(name): name for name in files}
-    for table in tables:
-        folder = table.rpartition("/")[0]
+    files: Sequence[str],
+    others: Sequence[str],
+    read: Callable[[str], Content],
+    keep: Collection[str],
+    quoted: bool | None,
+) -> Metadata:
+    """What the `others` say about the `files`. Only the columns in `keep` are held in memory."""
+    found = Metadata()
+
+    def add(name: str, row: Row) -> None:
+        found.columns.update(row)
+        kept = found.rows.setdefault(name, {})
+        for column in row.keys() & keep:
+            # A file with two rows has two values, of which neither may win in silence.
+            kept[column] = row[column] if kept.get(column, row[column]) == row[column] else [kept[column], row[column]]
+
+    found.tables += describing(others, files)
+    known = {_key(name): name for name in files} if found.tables else {}
+    for table in found.tables:
         for listed, row in _rows(table, read(table), quoted):
-            if name := known.get(_key(join(folder, listed.strip().replace("\\", "/")))):
-                earlier = rows.get(name, {})
-                rows[name] = earlier | {column: _both(earlier.get(column, cell), cell) for column, cell in row.items()}
+            if name := known.get(_key(join(dirname(table), listed.strip().replace("\\", "/")))):
+                add(name, row)
     stems = {name.rpartition(".")[0]: name for name in files}
-    beside = [name for name in others if name.endswith(SIDE_SUFFIXES) and name.rpartition(".")[0] in stems]
-    for side in beside:
-        value = read_document(side, read(side))
-        row = {plain(key): cell for key, cell in value.items()} if isinstance(value, dict) else {}
-        rows.setdefault(stems[side.rpartition(".")[0]], {}).update({"label": value} if side.endswith(".cls") else row)
-    return rows, [*tables, *beside]
+    for side in others:
+        if side.endswith(SIDE_SUFFIXES) and (name := stems.get(side.rpartition(".")[0])):
+            found.tables.append(side)
+            value = read_document(side, read(side))
+            row = {plain(key): cell for key, cell in value.items()} if isinstance(value, dict) else {}
+            add(name, {"label": value} if side.endswith(".cls") else row)
+    return found
 
 
 def _key(name: str) -> str:
     return unicodedata.normalize("NFC", normpath(name))
-
-
-def _both(first: object, second: object) -> object:
-    """A file with two rows has two values, of which neither may win in silence."""
-    return first if first == second else [first, second]
 
 
 def _rows(name: str, content: Content, quoted: bool | None) -> Iterator[tuple[str, Row]]:

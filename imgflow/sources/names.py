@@ -22,7 +22,7 @@ class Source:
     fetch: Callable[[Sequence[str]], Path]  # makes some of the files local, and gives the folder they are relative to
     stamp: Callable[[], str]  # changes whenever the content may have, and is cheap to take
     subset: str | None = None  # the one that the files' names must still give
-    declared: Mapping[str, str] = field(default_factory=dict)  # each file's split, if the source states them
+    declared: Mapping[str, str] = field(default_factory=dict)  # the files and splits that the source itself lists
     path: Path | None = None  # of a local source
 
 
@@ -41,10 +41,8 @@ def find_source(name: str, subset: str | None, hint: str) -> Source:
 
 def hub_source(name: str, subset: str | None) -> Source:
     repository = Repository.find(name)
-    files, declared, subset = repository.select(subset)
-    return Source(
-        name, sorted(filter(is_visible, files)), repository.fetch, lambda: repository.commit, subset, declared
-    )
+    (declared, subset), files = repository.select(subset), sorted(filter(is_visible, repository.sizes))
+    return Source(name, files, repository.fetch, lambda: repository.commit, subset, declared)
 
 
 def built_in(name: str, known: Collection[str], is_data: Callable[[str], object]) -> str | None:

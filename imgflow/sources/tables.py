@@ -16,7 +16,7 @@ from imgflow.sources import limits
 
 FORMATS = {"csv": "csv", "tsv": "tsv", "json": "json", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet"}
 HEADER_WITHIN = 20  # lines, for titles and notes above it
-BATCH_BYTES = 256 * limits.MIB
+BATCH_BYTES = 128 * limits.MIB
 
 Content = str | bytes  # a path, or what the file holds
 Row = dict[str, Any]

@@ -43,7 +43,9 @@ def read_marked_pairs(
     if not table_format(path.name):
         raise UserError(f"{path} is not a table of pairs. Save it as JSONL, CSV, TSV or parquet.")
     cure = "Head them source and target, or name them with data.source_column= and data.target_column=."
-    wanted = Wanted(partial(_find, columns, path), lambda names: f"{path} has no pairs in its columns: {names}. {cure}")
+    wanted = Wanted(
+        partial(_find, columns, path), lambda names: f"{path} has no columns of pairs among: {names}. {cure}"
+    )
     rows = [
         [_text(row.get(key), path) for key in ("source", "target", "label", "split")]
         for row in read_table(str(path), str(path), wanted, quoted)

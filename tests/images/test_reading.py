@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import tarfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,13 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from kit import picture, tiny, train, words, write_pictures
-from PIL import Image
+from PIL import Image, ImageOps
 
 from imgflow import UserError
-from imgflow.images.data import dataset, folders, sources
+from imgflow.images.data import dataset, sources
 from imgflow.images.data.dataset import load_images
 from imgflow.images.data.decode import Preprocessing, decode
 from imgflow.images.data.settings import ImageData
+from imgflow.sources import limits
+from imgflow.sources.names import find_source
 
 PIXELS = np.asarray(picture())
 
@@ -84,7 +87,7 @@ def test_a_folder_as_people_have_it():
     assert (images.audit.classes, images.labels.tolist()) == (["cats", "dogs"], [0, 0, 1, 1, 1])
     assert (images.audit.duplicates, images.audit.ignored, images.audit.sizes) == (
         4,
-        ["notes.txt"],
+        ["dogs/loop/", "notes.txt"],
         {"16x16": 4, "24x16": 1},
     )
 
@@ -96,10 +99,49 @@ def test_train_and_test_folders_are_splits():
     assert (images.audit.train, images.audit.validation, images.labels.tolist()) == (4, 2, [0, 0, 1, 1, 1, 1])
 
 
-def test_exif_rotation_is_undone():
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_undone(orientation, kind):
     exif = Image.Exif()
-    exif[0x0112] = 6
-    assert np.array_equal(seen(encoded(picture().transpose(Image.Transpose.ROTATE_90), exif=exif)), PIXELS)
+    exif[0x0112] = orientation
+    content = encoded(picture(), kind, exif=exif, lossless=True)
+    assert np.array_equal(seen(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+    assert np.array_equal(seen(content), PIXELS) == (orientation == 1)
+
+
+def test_odd_exif_and_a_large_colour_profile_do_not_matter():
+    entries = [(274, 3, 1, struct.pack("<I", 6)), (282, 2, 3, b"72\0\0")]  # turned, with its resolution as text
+    odd = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + b"".join(struct.pack("<HHI4s", *e) for e in entries) + bytes(4)
+    assert np.array_equal(seen(encoded(picture(), "JPEG", exif=odd)), np.rot90(seen(encoded(picture(), "JPEG")), -1))
+    assert np.array_equal(seen(encoded(picture(), "WEBP", lossless=True, exif=b"Exif\0\0garbage-garbage")), PIXELS)
+    assert np.array_equal(seen(encoded(picture(), icc_profile=bytes(2_000_000))), PIXELS)
+
+
+def test_avif_is_read():
+    assert np.abs(seen(encoded(Image.new("RGB", (8, 8), (200, 30, 90)), "AVIF")) - [200, 30, 90]).max() <= 3
+
+
+@pytest.mark.parametrize("shape", [(5, 8, 8, 4), (5, 4, 8, 8), (5, 8, 8, 2), (8, 8, 3)])
+def test_an_array_that_is_no_stack_of_grey_or_colour_pictures_is_refused(shape):
+    np.save("d.npy", np.zeros(shape, np.uint8))
+    with pytest.raises(UserError, match=" x ".join(map(str, shape))):
+        load("d.npy")
+
+
+def test_a_tar_that_ends_between_two_pictures_is_refused():
+    with tarfile.open("f.tar", "w") as archive:
+        archive.add(write_pictures("f", 3))
+    with tarfile.open("f.tar") as archive:
+        os.truncate("f.tar", archive.getmembers()[-1].offset)
+    with pytest.raises(UserError, match="cut short"):
+        load("f.tar")
+
+
+def test_a_folder_with_the_name_of_a_built_in_set(cli):
+    write_pictures("digits", 3)
+    refusal = cli("prepare", *words(tiny()), status=2).err
+    for source, count in (("./digits", 3), ("builtin:digits", 98)):
+        assert source in refusal and f" {count} " in cli("prepare", *words(tiny(data__source=source))).out
 
 
 def test_alpha_is_composited_on_white():
@@ -150,7 +192,7 @@ def test_all_bad_pictures_are_named_before_training(cli):
 
 
 def test_an_oversized_zip_member_is_not_unpacked(monkeypatch):
-    monkeypatch.setattr(folders, "MAX_MEMBER_BYTES", 100)
+    monkeypatch.setattr(limits, "MAX_MEMBER_BYTES", 100)
     with pytest.raises(UserError, match="more than the limit"):
         load(zipped(write_pictures("f", 1), "f.zip"))
 
@@ -160,6 +202,8 @@ def test_an_oversized_zip_member_is_not_unpacked(monkeypatch):
     [
         ("img_align_celeba.zip", b"<!DOCTYPE html><html>Quota exceeded", "web page.*data.source=celeba"),
         ("cut.zip", b"PK\3\4", "cut short"),
+        ("cut.tar", b"junk", "cut short"),
+        ("cut.tgz", b"junk", "cut short"),
         ("cut.parquet", b"PAR1", "cut short"),
         ("cut.npz", b"junk", "plain NumPy arrays"),
         ("notes.txt", b"", "not a data set"),
@@ -220,11 +264,18 @@ def test_celeba_has_its_official_split_in_every_layout(layout, monkeypatch):
         for part, name in enumerate(("train", "valid", "test")):
             faces = [picture(n, (178, 218)) for n in FACES if FACES[n] == part]
             write_parquet(f"root/img_align+identity+attr/{name}-00000-of-00001.parquet", faces, "image")
-        monkeypatch.setattr(sources, "download", lambda repo, *_: {"flwrlabs/celeba": Path("root")}[repo])
+        local = {"flwrlabs/celeba": find_source("root", None, "")}
+        monkeypatch.setattr(sources, "hub_source", lambda repo, _: local[repo])
         source = "celeba" if layout == "hub" else source
     images = load(source, 140, crop="celeba140")
     assert (images.audit.train, images.audit.validation) == (2, 2)
     assert np.array_equal(images.pixels, [np.asarray(picture(n, (178, 218)))[39:179, 19:159] for n in list(FACES)[:4]])
+
+
+def test_a_stray_picture_leaves_celebas_split_alone():
+    picture().save(Path(write_faces("img_align_celeba"), "preview.png"))
+    audit = load("img_align_celeba").audit
+    assert (audit.train, audit.validation, audit.ignored) == (2, 2, ["182638.png", "preview.png"])
 
 
 def test_celebas_partition_file_overrules_the_numbers():

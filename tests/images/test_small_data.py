@@ -44,6 +44,15 @@ def test_copies_are_found_through_noise_mirrors_and_duplicates(cli, monkeypatch)
     assert copied(cli, samples, np.concatenate([real, real[:150], real[100:] ^ 1])) == 0.4
 
 
+@pytest.mark.parametrize("twins", [1, 5])
+def test_near_twins_in_the_data_hide_no_copies_and_make_none(cli, twins):
+    noise, real = np.random.default_rng(0).normal, scenes(200, 0)
+    shots = np.concatenate([real + noise(0, 3, real.shape) + 2 * i for i in range(twins + 1)])
+    samples = np.concatenate([scenes(50, 1), real[:50] + noise(0, 3, real[:50].shape)])
+    assert 0.4 <= copied(cli, *(x.clip(0, 255).astype(np.uint8) for x in (samples, shots))) <= 0.5
+    assert copied(cli, scenes(100, 1), shots.clip(0, 255).astype(np.uint8)) == 0
+
+
 def test_fresh_and_blurred_pictures_are_no_copies(cli):
     blurred = [Image.fromarray(x).filter(ImageFilter.GaussianBlur(4)) for x in scenes(100, 2)]
     assert copied(cli, np.concatenate([scenes(100, 1), blurred]), scenes(200, 0)) == 0

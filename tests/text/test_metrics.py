@@ -9,6 +9,7 @@ import torch
 from kit import hub_model, tiny, words
 from scipy.stats import ttest_rel
 
+from imgflow.text.metrics import scoring
 from imgflow.text.metrics.judge import judge, language_model, rating_in
 from imgflow.text.metrics.outputs import Outputs
 
@@ -59,6 +60,41 @@ def test_bertscore_follows_meaning_whatever_the_batch():
     scores = Outputs(outputs, outputs[:1] * 4, outputs).bertscore(model, None, cpu)
     assert scores[0] == pytest.approx(1, abs=1e-4) and scores[0] > scores[1] > scores[2] > scores[3] == 0
     assert Outputs([""], outputs[:1], outputs[1:2]).bertscore(model, None, cpu) == pytest.approx(scores[1:2], abs=1e-4)
+
+
+def test_bertscore_spells_the_first_word_as_the_others(monkeypatch):
+    from bert_score import utils
+
+    seen, encode = [], utils.sent_encode
+
+    def watched(tokenizer, sentence):
+        seen.append(tokens := encode(tokenizer, sentence))
+        return tokens
+
+    monkeypatch.setattr(utils, "sent_encode", watched)
+    Outputs([""], ["go go"], ["go go"]).bertscore(hub_model("FacebookAI/roberta-base"), None, torch.device("cpu"))
+    assert seen and all(tokens[1] == tokens[2] for tokens in seen)
+
+
+def test_the_judge_sees_the_source_and_the_output_in_one_case(score, monkeypatch):
+    Path("pairs.jsonl").write_text('{"src": "BA Be", "trg": "ca"}')
+    prompts = []
+    monkeypatch.setattr(scoring, "language_model", lambda *_: lambda asked: prompts.extend(asked) or ["Rating: 3"])
+    assert score(["Ba bi"], "metrics=judge")["judge_overall"] == 3
+    assert all("\nba be\n" in prompt and "\nba bi\n" in prompt for prompt in prompts)
+
+
+@pytest.mark.parametrize(("positions", "length"), [(4096, 2048), (100, 96)])
+def test_the_judge_may_write_2048_tokens_or_fill_its_context(tiny_bert, positions, length, monkeypatch):
+    from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(vocab_size=40, n_positions=positions, n_embd=4, n_layer=1, n_head=1)
+    GPT2LMHeadModel(config).save_pretrained("judge")
+    AutoTokenizer.from_pretrained(tiny_bert).save_pretrained("judge")
+    monkeypatch.setattr(
+        GPT2LMHeadModel, "generate", lambda _, max_new_tokens, **__: torch.full((1, 4 + max_new_tokens), 6)
+    )
+    assert len(language_model("judge", torch.device("cpu"))(["ba be"])[0].split()) == length
 
 
 @pytest.mark.parametrize(

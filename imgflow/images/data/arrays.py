@@ -58,11 +58,11 @@ def list_arrays(path: Path, data: ImageData) -> Listing:
         return next(iter(usual or stacks), None)
 
     def split(stack: str) -> tuple[Split, str]:
-        images, roles = _pictures(path, stack, arrays[stack]), LABEL_ARRAYS
-        columns = {named[name][1]: name for name in arrays if name != stack and named[name][0] == named[stack][0]}
-        if data.label_column:
-            roles = (label_column(columns, _split_and_role(data.label_column)[1]) or "",)  # type: ignore[assignment]
-        column = next((columns[role] for role in roles if role in columns and arrays[columns[role]].ndim < 3), None)
+        images = _pictures(path, stack, arrays[stack])
+        kin = {named[stack][0]} if used else {named[stack][0], TRAIN, None}
+        columns = {role or name: name for name, (of, role) in named.items() if of in kin and arrays[name].ndim < 3}
+        role = data.label_column and label_column(columns, _split_and_role(data.label_column)[1] or data.label_column)
+        column = next((columns[name] for name in ([role] if role else LABEL_ARRAYS) if name in columns), None)
         used.extend(filter(None, [stack, column]))
         if column is None or arrays[column].ndim == 0:
             return _split(path.name, images, [None] * len(images)), ""

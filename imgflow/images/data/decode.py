@@ -30,7 +30,7 @@ TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 # Pillow's default of 1 MiB refuses pictures with a printer's colour profile, or an editor's history.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+PngImagePlugin.MAX_TEXT_CHUNK = 16 * 2**20
 
 
 @dataclass(frozen=True)

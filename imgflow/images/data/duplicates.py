@@ -40,17 +40,24 @@ def group_pictures(pixels: np.ndarray) -> np.ndarray:
 
 
 def _thumbnails(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Many pictures are scaled at once, as one tall picture."""
     _, height, width, channels = pixels.shape
-    sides, step = [min(side, width) for side in (FINE, COARSE)], 1 + CHUNK_VALUES // pixels[0].size
-    found = [np.empty((len(pixels), side * side), np.uint8) for side in sides]
+    fine, step = [], 1 + CHUNK_VALUES // pixels[0].size
     for start in range(0, len(pixels), step):
         chunk = np.asarray(pixels[start : start + step])
-        strip = Image.frombytes("L" if channels == 1 else "RGB", (width, len(chunk) * height), chunk).convert("L")
-        for side, thumbnails in zip(sides, found, strict=True):
-            strip = strip.resize((side, len(chunk) * side), Image.Resampling.BOX)
-            thumbnails[start : start + step] = np.asarray(strip).reshape(len(chunk), -1)
-    return found[0], found[1]
+        grey = Image.frombytes("L" if channels == 1 else "RGB", (width, len(chunk) * height), chunk).convert("L")
+        fine.append(_shrunk(np.asarray(grey).reshape(-1, height, width), FINE))
+    stack = np.concatenate(fine)
+    return stack.reshape(len(stack), -1), _shrunk(stack, COARSE).reshape(len(stack), -1)
+
+
+def _shrunk(stack: np.ndarray, most: int) -> np.ndarray:
+    """All are scaled at once, as one tall picture. Scaling only its rows keeps each picture apart from the next."""
+    side = min(most, *stack.shape[1:])
+    for _ in ("rows", "columns"):
+        strip = Image.fromarray(stack.reshape(-1, stack.shape[2]))
+        narrow = strip.resize((side, strip.height), Image.Resampling.HAMMING)
+        stack = np.asarray(narrow).reshape(len(stack), -1, side).transpose(0, 2, 1)
+    return stack
 
 
 def _views(values: int) -> np.ndarray:

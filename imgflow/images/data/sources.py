@@ -1,6 +1,6 @@
 """Which reader a `data.source` needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,21 +77,26 @@ def _listing(source: Source, data: ImageData) -> Listing:
     if data.splits != "none":
         layout = celeba.official_split(layout, path, is_celeba=data.crop != "center")
     train, held_out = layout.splits[TRAIN], layout.splits.get(VALID) or layout.splits.get(TEST, {})
-    loose = [
-        {name: route for name, route in files.items() if format_of(name) == "pictures"} for files in (train, held_out)
-    ]
-    listing = list_pictures(layout, loose[0], loose[1], data)
-    if not loose[0]:
-        found = _list_packed(layout, list(train), data)
-        validation = listing.validation if held_out else found.validation
-        listing = replace(found, validation=validation, ignored=[*listing.ignored, *found.ignored])
-    if held_out and not loose[1]:
-        listing = replace(listing, validation=_list_packed(layout, list(held_out), replace(data, splits="none")).train)
+    loose_train, loose_held_out = (files if _is_loose(files) else {} for files in (train, held_out))
+    if loose_train:
+        listing = list_pictures(layout, loose_train, loose_held_out, data)
+    else:
+        listing = _list_packed(layout, train, replace(data, splits="none") if held_out else data)
+        listing = replace(listing, ignored=[*layout.others, *listing.ignored])
+    if held_out and not (loose_train and loose_held_out):
+        whole = replace(data, splits="none")
+        found = list_pictures(layout, held_out, {}, whole) if loose_held_out else _list_packed(layout, held_out, whole)
+        listing = replace(listing, validation=found.train)
     return listing
 
 
-def _list_packed(layout: Layout, names: list[str], data: ImageData) -> Listing:
-    """The files of one split, which are all parquet or all arrays."""
+def _is_loose(files: Iterable[str]) -> bool:
+    """The files of one split are all of one format."""
+    return format_of(next(iter(files), "")) == "pictures"
+
+
+def _list_packed(layout: Layout, names: Iterable[str], data: ImageData) -> Listing:
+    """Parquet files, or arrays."""
     parts: list[Listing] = []
     cells: list[Any] = []
     for name in names:
