@@ -71,7 +71,7 @@ def _key(name: str) -> str:
 
 
 def _rows(name: str, content: Content, quoted: bool | None) -> Iterator[tuple[str, Row]]:
-    if name.endswith(EDM_TABLE):
+    if name.lower().endswith(EDM_TABLE):
         document = read_document(name, content)
         labels = (document.get("labels") if isinstance(document, dict) else None) or []
         if not all(isinstance(entry, list) and len(entry) == 2 for entry in labels):

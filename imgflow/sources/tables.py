@@ -36,6 +36,14 @@ def plain(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name)).casefold()
 
 
+def whole_number(cell: str) -> str:
+    """`1.0`, `1,0` and `1E+00` as `1`. Any other text stays as it is."""
+    if re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]\d\d?)?", cell) and not cell.isdigit():
+        number = float(cell.replace(",", "."))
+        return str(int(number)) if number.is_integer() else cell
+    return cell
+
+
 def read_table(name: str, content: Content, wanted: Wanted, quoted: bool | None = None) -> Iterator[Row]:
     """Numbers in a text file stay as they were written."""
     kind = table_format(name)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from imgflow.errors import UserError
 from imgflow.runtime.console import say
 from imgflow.sources import limits, tables
-from imgflow.sources.tables import Wanted, plain, read_table, table_format
+from imgflow.sources.tables import Wanted, plain, read_table, table_format, whole_number
 
 USUAL_COLUMNS = (
     *(("src", "trg"), ("src", "tgt"), ("source", "target"), ("sentence1", "sentence2"), ("question1", "question2")),
@@ -50,9 +50,8 @@ def read_marked_pairs(
         [_text(row.get(key), path) for key in ("source", "target", "label", "split")]
         for row in read_table(str(path), str(path), wanted, quoted)
     ]
-    unwanted = _unwanted_labels(
-        Counter(label for source, target, label, _ in rows if source or target), path, label_filter
-    )
+    examples = {label: source or target for source, target, label, _ in reversed(rows) if source or target}
+    unwanted = {} if label_filter is False else _unwanted_labels(examples, path, label_filter)
     pairs = []
     for source, target, label, split in rows:
         if label in unwanted and (source or target):
@@ -82,28 +81,27 @@ def _text(cell: Any, path: Path) -> str:
     return clean(text)
 
 
-def _unwanted_labels(counts: Counter[str], path: Path, label_filter: bool | None) -> dict[str, str]:
-    """The labels of the rows that are no paraphrases, each with the reason to show."""
-    meanings = {label: _meaning(label) for label in counts}
-    if label_filter is False or not any(counts):
-        return {}
+def _unwanted_labels(examples: dict[str, str], path: Path, label_filter: bool | None) -> dict[str, str]:
+    """The labels of the rows that are no paraphrases, each with the reason to show. Each label has an example."""
+    meanings = {label: _meaning(label) for label in examples}
     odd = [label for label, meaning in meanings.items() if meaning is None]
-    if odd and label_filter is None:
-        if not any(meaning is not None for meaning in meanings.values()):
-            say(f"The labels of {path}, such as {max(odd)[:40]}, are not 0 and 1, so every row is used.")
-            return {}
-        if any(odd) or False in meanings.values():
+    if not any(examples) or (odd == [""] and False not in meanings.values() and not label_filter):
+        return {}
+    if odd and not label_filter:
+        if len(odd) < len(meanings):
             raise UserError(
-                f"{path} has labels other than 0 and 1, such as {odd[0][:40]!r} in {counts[odd[0]]:,} of its rows. Set "
+                f"{path} has labels other than 0 and 1, such as {odd[0][:40]!r} beside {examples[odd[0]][:60]!r}. Set "
                 "data.label_filter=true to use only the rows with label 1, or data.label_filter=false to use them all."
             )
+        say(f"The labels of {path}, such as {max(odd)[:40]}, are not 0 and 1, so every row is used.")
         return {}
     reasons = {False: "with label 0", None: "with a label other than 0 and 1"}
     return {label: reasons[meaning] for label, meaning in meanings.items() if not meaning}
 
 
 def _meaning(label: str) -> bool | None:
-    word = re.sub(r"[.,]0+$|(?<=\w)[-_ ]", "", label.casefold())
+    spelled = whole_number(label)
+    word = spelled if spelled == "-1" else re.sub(r"[-_ ]", "", spelled.casefold())
     return True if word in YES else False if word in NO else None
 
 

@@ -55,6 +55,11 @@ def test_twins_are_found_among_many_pictures():
     assert groups.tolist() == [*range(20_000), *range(1000), 20_000, 20_000]
 
 
+def test_pictures_that_are_all_alike_are_not_one_group():
+    scans = np.asarray(photos()[5].resize((16, 16))) * 0.8 + np.random.default_rng(0).uniform(0, 30, (200, 16, 16, 3))
+    assert group_pictures(np.concatenate([scans, scans[:5]]).astype(np.uint8)).tolist() == [*range(200), *range(5)]
+
+
 def test_without_groups_the_held_out_rows_are_a_fixed_choice():
     np.save("d.npy", np.random.default_rng(0).integers(0, 256, (50, 8, 8, 3), np.uint8).repeat(2, 0))
     held_out = split_rows(load_images(ImageData("d.npy", 8, group_duplicates=False)), "kid").held_out

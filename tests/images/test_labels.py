@@ -64,6 +64,15 @@ def test_a_picture_with_two_rows_or_none_has_no_label():
             labels("d")
 
 
+def test_one_class_is_never_two_by_its_spelling():
+    names = shards()
+    Path("d/metadata.csv").write_text(TABLES["metadata.csv"](zip(names, ["1", "1.0", " 1E+00", "2,0"], strict=True)))
+    assert labels("d") == "1 1 1 2"
+    Path("d/metadata.csv").write_text(TABLES["metadata.csv"](zip(names, ["cat", "dog", "Cat.", "dog"], strict=True)))
+    with pytest.raises(UserError, match="in one way"):
+        labels("d")
+
+
 @pytest.mark.parametrize("edm", [False, True])
 def test_shards_are_classes_only_when_asked(edm):
     shards()

@@ -110,7 +110,7 @@ def labelled(labels, **options):
     return [labels[int(pair.source[1:])] for pair in load_corpus(TextData("d", **options)).train]
 
 
-@pytest.mark.parametrize("labels", ["0 1", "0.0 1.00", "FALSE TRUE", "no Yes", "-1 1", "not_duplicate duplicate"])
+@pytest.mark.parametrize("labels", ["0 1", "0,0 1.0E+00", "FALSE TRUE", "no Yes", "-1 1", "not_duplicate duplicate"])
 def test_only_paraphrases_are_used(labels):
     assert labelled(labels.split()) == labels.split()[1:]
 

@@ -25,7 +25,7 @@ def classes_of(images: ImageSet) -> Sequence[str]:
     if unlabelled := int((images.labels[: audit.train] < 0).sum()):
         raise UserError(
             f"data.labels=true needs a class for every picture, and {unlabelled:,} in {data.source} have none. Put "
-            "each class in a subfolder of its own, or give the table a column called label."
+            "each class in a subfolder of its own, or give each picture a label in a table."
         )
     return audit.classes
 

@@ -9,18 +9,32 @@ from PIL import Image
 
 from imgflow.sources.groups import connected
 
-SAME_FROM = 0.975  # correlation of grey thumbnails
+SAME_FROM = (0.975, 0.995, 0.9995)  # correlations of grey thumbnails
+LARGE_GROUP, LARGE_SHARE = 32, 0.1
 FINE, COARSE = 16, 8  # their sides. The coarse ones are sorted, and the fine ones decide
 ROUNDS, BITS, NEIGHBOURS = 16, 48, 2
 CHUNK_VALUES = 2**24
 
 
 def group_pictures(pixels: np.ndarray) -> np.ndarray:
-    """The group of each picture of N x H x W x C."""
+    """The group of each picture of N x H x W x C. Groups are numbered as they appear.
+
+    Aligned scans are all much alike without being duplicates, so a large group is divided by a stricter test.
+    """
     fine, coarse = _thumbnails(pixels)
+    first, rows = np.arange(len(pixels)), np.arange(len(pixels))
+    for same_from in SAME_FROM:
+        if len(rows):
+            groups = _groups(fine[rows], coarse[rows], same_from)
+            first[rows] = rows[np.unique(groups, return_index=True)[1]][groups]
+            rows = rows[np.bincount(groups)[groups] > max(LARGE_GROUP, LARGE_SHARE * len(pixels))]
+    return np.unique(first, return_inverse=True)[1]
+
+
+def _groups(fine: np.ndarray, coarse: np.ndarray, same_from: float) -> np.ndarray:
     coarse, random = _standardised(coarse), np.random.RandomState(0)
     fine_views, coarse_views = _views(fine.shape[1]), _views(coarse.shape[1])
-    groups = np.arange(len(pixels))
+    groups = np.arange(len(fine))
     for _ in range(ROUNDS):
         patterns = random.randn(1 + BITS, coarse.shape[1]).astype(np.float32)
         facing = (coarse @ patterns[0][np.argsort(coarse_views)].T).argmax(1)
@@ -31,10 +45,10 @@ def group_pictures(pixels: np.ndarray) -> np.ndarray:
         turned = turned[rows]
         for step in range(1, min(NEIGHBOURS + 1, len(rows))):
             first, second = rows[:-step], rows[step:]
-            close = (np.vecdot(turned[:-step], turned[step:]) > SAME_FROM - 0.01) & (groups[first] != groups[second])
+            close = (np.vecdot(turned[:-step], turned[step:]) > same_from - 0.01) & (groups[first] != groups[second])
             first, second = first[close], second[close]
             sides = (_standardised(fine[side[:, None], fine_views[facing[side]]]) for side in (first, second))
-            same = np.vecdot(*sides) > SAME_FROM
+            same = np.vecdot(*sides) > same_from
             groups = connected(groups.max() + 1, groups[first[same]], groups[second[same]])[groups]
     return groups
 

@@ -1,6 +1,7 @@
 """Pictures as files, in folders or archives, with labels from their folders or from a table beside them."""
 
-from collections.abc import Iterator, Mapping
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from imgflow.sources.archives import archive_stem
 from imgflow.sources.layout import SHARD, Layout, some
 from imgflow.sources.metadata import Metadata, read_metadata
 from imgflow.sources.splits import Route, shared_depth
-from imgflow.sources.tables import plain
+from imgflow.sources.tables import plain, whole_number
 
 FOLDER_LABELS = "folder"
 BY_FOLDER = f"To take the folders as classes, set data.label_column={FOLDER_LABELS}."
@@ -55,8 +56,8 @@ def _labels(
 ) -> tuple[dict[str, Any], str]:
     """Each picture's label, and why the labels can't be used, if they can't."""
     if column := label_column(sorted(metadata.columns), named):
-        labels = {name: _stripped(row.get(column)) for name, row in metadata.rows.items()}
-        return labels, unfit_labels(labels.values())
+        labels = {name: _tidy(row.get(column)) for name, row in metadata.rows.items()}
+        return labels, unfit_labels(labels.values()) or _spelled_twice(labels.values())
     if metadata.tables and not metadata.rows:
         return {}, f"{metadata.tables[0]} gives none of its pictures a label. {BY_FOLDER}"
     classes = _classes(training)
@@ -86,5 +87,14 @@ def _folder_labels(routes: Mapping[str, Route], training: set[Route]) -> dict[st
     return {name: labels[route] for name, route in routes.items()}
 
 
-def _stripped(cell: Any) -> Any:
-    return cell.strip() if isinstance(cell, str) else cell
+def _tidy(cell: Any) -> Any:
+    return whole_number(unicodedata.normalize("NFKC", cell).strip()) if isinstance(cell, str) else cell
+
+
+def _spelled_twice(labels: Iterable[Any]) -> str:
+    """Single letters may differ in case alone, as the classes of an alphabet do."""
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(label for label in labels if isinstance(label, str) and len(label) > 1):
+        if (other := spellings.setdefault(label.casefold().rstrip("."), label)) != label:
+            return f"Its metadata has the labels {other!r} and {label!r}. Spell each class in one way."
+    return ""
