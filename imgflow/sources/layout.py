@@ -100,12 +100,11 @@ def _shared_folder(names: Sequence[str]) -> str:
 
 def _candidates(source: Source, formats: Formats, reading: Reading) -> list[str]:
     names = [name for name in source.files if formats.of(name) and (name in source.declared or not source.declared)]
-    if reading.format and len(source.files) > 1:
-        found = {str(formats.of(name)) for name in names}
-        if names and reading.format not in found:
-            raise UserError(
-                f"{source.name} has nothing for data.format={reading.format}. {suggest(reading.format, found)}"
-            )
+    found = {str(formats.of(name)) for name in names}
+    if reading.format and len(found) > 1:
+        if reading.format not in found:
+            hint = suggest(reading.format, found)
+            raise UserError(f"{source.name} has nothing for data.format={reading.format}. {hint}")
         return [name for name in names if formats.of(name) == reading.format]
     # An archive beside the folder that it was unpacked to holds nothing more.
     folders = {name.rpartition("/")[0] + "/" for name in names}

@@ -60,7 +60,9 @@ def list_arrays(path: Path, data: ImageData) -> Listing:
     def split(stack: str) -> tuple[Split, str]:
         images = _pictures(path, stack, arrays[stack])
         kin = {named[stack][0]} if used else {named[stack][0], TRAIN, None}
-        columns = {role or name: name for name, (of, role) in named.items() if of in kin and arrays[name].ndim < 3}
+        columns = {
+            role or name: name for name, (of, role) in reversed(named.items()) if of in kin and arrays[name].ndim < 3
+        }
         role = data.label_column and label_column(columns, _split_and_role(data.label_column)[1] or data.label_column)
         column = next((columns[name] for name in ([role] if role else LABEL_ARRAYS) if name in columns), None)
         used.extend(filter(None, [stack, column]))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from imgflow.images.data import celeba
 from imgflow.images.data.arrays import CIFAR_FOLDER, list_arrays, list_cifar10, list_digits, list_parquet
-from imgflow.images.data.folders import list_pictures
+from imgflow.images.data.folders import FOLDER_LABELS, list_pictures
 from imgflow.images.data.listing import Listing, Split
 from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData
 from imgflow.runtime.files import cache_root, fingerprint
@@ -96,7 +96,8 @@ def _is_loose(files: Iterable[str]) -> bool:
 
 
 def _list_packed(layout: Layout, names: Iterable[str], data: ImageData) -> Listing:
-    """Parquet files, or arrays."""
+    """Parquet files, or arrays. Their pictures have no folders, so they keep their own labels."""
+    data = replace(data, label_column=None) if data.label_column == FOLDER_LABELS else data
     parts: list[Listing] = []
     cells: list[Any] = []
     for name in names:
