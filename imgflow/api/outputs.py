@@ -9,8 +9,8 @@ from pathlib import Path
 from imgflow.errors import UserError
 from imgflow.models.card import CARD, PIPELINE
 from imgflow.runs.run import OWN_NAMES, STUDY, Run
-from imgflow.runtime.files import RUN_RECORD
-from imgflow.sources.locate import local_files
+from imgflow.runtime.files import RUN_RECORD, SIGNATURE
+from imgflow.sources.names import local_files
 
 MODEL_FILES = re.compile(
     r"README\.md|(code|unet|scheduler)(/.*)?|(imgflow|model_index|tokenizer|config|scheduler_config)\.json|.*\.(safetensors|bin)"
@@ -28,8 +28,8 @@ class Guard:
         path = Path(name).expanduser()
         if suffixes and path.suffix.lower() not in suffixes:
             raise UserError(f"{key}={path} must end in {' or '.join(suffixes)}.")
-        if path.is_dir():
-            raise UserError(f"{key}={path} is a folder. Name a file.")
+        if path.exists() and not path.is_file():
+            raise UserError(f"{key}={path} is a folder or a device. Name a file.")
         if why := self._objection(path):
             raise UserError(f"{key}={path} {why}, and imgflow won't write over it. Choose another name.")
         return path
@@ -44,16 +44,11 @@ class Guard:
 
     def may_write_beside(self, path: Path, beginning: bytes) -> bool:
         """Whether a file that the user did not name may go here: only where none is, or one that imgflow began so."""
-        if os.path.lexists(path):
-            if not path.is_file():
-                return False
-            with path.open("rb") as file:
-                if file.read(len(beginning)) != beginning:
-                    return False
-        return not self._objection(path)
+        is_free = not os.path.lexists(path) or _beginning(path, len(beginning)) == beginning
+        return is_free and not self._objection(path)
 
     def _objection(self, path: Path) -> str | None:
-        if path.exists():
+        if path.exists() and "\0".join(SIGNATURE).encode() not in _beginning(path, 64):
             for source in self._sources():
                 if any(file.exists() and file.samefile(path) for file in local_files(str(source))):
                     return f"is read as {'an input' if source.is_file() else f'part of {source}'}"
@@ -75,6 +70,13 @@ class Guard:
                     path = Path(os.path.expanduser(name))  # noqa: PTH111 (it takes text that is no path)
                     if os.path.exists(path) and not _is_model(path) and not Run(path).exists:  # noqa: PTH110
                         yield path
+
+
+def _beginning(path: Path, size: int) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(size)
 
 
 def _is_model(folder: Path) -> bool:

@@ -13,7 +13,8 @@ be compared only if their `protocol` is the same.
                text: bleu, rouge, bertscore, judge
   features=    images: inception, dinov2 or pixels
   weights=     images: Inception's weights file, or DINOv2's folder
-  crop=, size= images: how the reference is cut and scaled
+  crop=, size=, range=   images: how the reference is cut, scaled and levelled
+  subset=, splits=, format=   how the reference is read, as in docs/data.md
   nearest=     images: a .png of samples beside their nearest training pictures
   save_reference=   images: an .npz for the reference's mu and sigma
   against=     text: another model, for a paired t-test

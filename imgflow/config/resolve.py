@@ -171,4 +171,8 @@ def _absolute(value: Any, schema: Schema) -> Any:
     if not isinstance(value, str | os.PathLike) or not value or value in schema.sources:
         return value
     path = Path(value).expanduser()
-    return str(path.resolve()) if path.exists() else str(value)
+    if not path.exists():
+        return str(value)
+    return str(
+        path.parent.resolve() / path.name if path.is_file() else path.resolve()
+    )  # a linked file keeps its suffix

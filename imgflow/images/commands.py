@@ -9,9 +9,10 @@ import torch
 
 from imgflow.config.values import Help
 from imgflow.errors import UserError
-from imgflow.images.data.dataset import ImageSet, load_images, native_size
+from imgflow.images.data.audit import findings, named_data, reference_images
+from imgflow.images.data.dataset import load_images, native_size
 from imgflow.images.data.holdout import all_rows, split_rows
-from imgflow.images.data.settings import Crop, ImageData
+from imgflow.images.data.settings import Crop, PictureReading
 from imgflow.images.metrics.features import DISTANCES, extractor, stored_batches
 from imgflow.images.metrics.reference import Statistics, holds_statistics, save_statistics
 from imgflow.images.metrics.scoring import NEEDS_FEATURES, SHOWN, Measured, Metric, Real, Scorer
@@ -54,7 +55,7 @@ def sample(
 
 
 @dataclass(frozen=True)
-class Scoring:
+class Scoring(PictureReading):
     n: Annotated[int | None, Help("", least=2)] = None
     features: Features | None = None
     metrics: tuple[Metric, ...] = ()
@@ -64,6 +65,7 @@ class Scoring:
     save_reference: Annotated[Path | None, Writes((".npz",))] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if (stats := self.save_reference) and stats.exists() and not holds_statistics(str(stats)):
             raise UserError(f"{stats} holds other things than statistics, and imgflow won't write over it.")
         if self.nearest and "copied" not in self.metrics:
@@ -90,7 +92,7 @@ def evaluate(context: ModelContext[ImageModel], how: Scoring, reference: str | N
     if reference and holds_statistics(reference):
         real = Statistics(Path(reference).expanduser(), network, shape)
     else:
-        images = _reference(context, reference, how.crop)
+        images = reference_images(reference, how, how.crop, model.card, run)
         rows = all_rows(images) if reference else split_rows(images, trained.get("eval.select", "distance"))
         real = Real(images, rows, trained.get("data.augment", "none"))
     n = how.n or trained.get("eval.n", 10_000) * max(1, trained.get("eval.final_multiple", 5))
@@ -107,9 +109,10 @@ def evaluate_samples(
     reference: Annotated[str, Help("Name the real pictures to compare with.")],
     size: Annotated[int | None, Help("", least=1)] = None,
 ) -> Scores:
-    ranks, size = context.ranks, size or native_size(samples)
+    ranks, size = context.ranks, size or native_size(named_data(samples, how, subset=None))
     network = extractor(how.features_or("inception"), how.weights, size, ranks.device)
-    made_as, real_as = ImageData(samples, size, limit=how.n), ImageData(reference, size, crop=how.crop or "center")
+    made_as = named_data(samples, how, size=size, limit=how.n, subset=None)
+    real_as = named_data(reference, how, size=size, crop=how.crop or "center")
     made = load_images(made_as)
     if how.n and how.n > len(made.train):
         raise UserError(f"n={how.n}, but {samples} holds only {len(made.train):,} pictures.")
@@ -129,43 +132,10 @@ def evaluate_samples(
 
 def audit(task: ImageTask, out: Path) -> list[str]:
     """What was found, in lines. Writes a grid of what the model will see."""
-    found, labels = task.images.audit, task.images.labels[: task.images.audit.train]
     count = min(SHOWN, len(task.rows.train))
     request = Request(0, count, slice(None), 0, seeded(0, "preview", device=task.ranks.device), held_out=False)
     grid = write_grid(task.model.codec.decode(task.examples(request).data).cpu(), out)
-    classes = dict(zip(found.classes, np.bincount(labels[labels >= 0], minlength=len(found.classes)), strict=True))
-    return [
-        f"sizes       {_some([f'{size} ({count:,})' for size, count in found.sizes.items()])}",
-        f"classes     {_some([f'{name} ({count:,})' for name, count in classes.items()])}",
-        f"duplicates  {found.duplicates:,}",
-        f"bad files   {_some(found.bad)}",
-        f"ignored     {_some(found.ignored)}",
-        *([f"levels      black is {found.levels[0]:g}, white is {found.levels[1]:g}"] if found.levels else []),
-        f"preview     {grid}",
-    ]
-
-
-def _some(items: list[str], most: int = 12) -> str:
-    return (
-        ", ".join(items[:most]) + f" and {len(items) - most:,} more"
-        if len(items) > most
-        else ", ".join(items) or "none"
-    )
-
-
-def _reference(context: ModelContext[ImageModel], named: str | None, crop: Crop | None) -> ImageSet:
-    """The named pictures, or else those that the model trained on, preprocessed as for training."""
-    card = context.model.card
-    data, (channels, size, _) = card.data, card.data["shape"]
-    if named:
-        return load_images(ImageData(named, size, channels, crop or data.get("crop", "center")), data.get("levels"))
-    if not (source := context.run.get("data.source") or data.get("source")):
-        raise UserError("This model does not say where its data is. Name the real pictures with reference=.")
-    as_trained = ImageData(source, size, card.training["data.channels"], data["crop"], data["limit"], skip_bad=True)
-    images = load_images(replace(as_trained, crop=crop or as_trained.crop))
-    if images.audit.content != data["content"] and not crop:
-        raise UserError(f"{source} has changed since the model was trained. To use it, name it with reference=.")
-    return images
+    return [*findings(task.images), f"preview     {grid}"]
 
 
 SPEC = TaskSpec(

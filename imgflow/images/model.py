@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any, TypedDict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,9 @@ from imgflow.flow import Model
 from imgflow.flow.grids import GRIDS
 from imgflow.flow.solvers import SOLVERS
 from imgflow.images.codecs import Pixels
+from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import PARAMETERS
-from imgflow.images.data.settings import ImageData
+from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData
 from imgflow.images.networks.unet import AutoUNet, UNet
 from imgflow.images.settings import ImageEval, objections
 from imgflow.models.backbones import Backbone, Inputs
@@ -36,18 +37,6 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
 }
 
 
-class ImageInfo(TypedDict, total=False):
-    shape: list[int]
-    classes: list[str]
-    guidable: bool
-    augmented: bool  # whether the network takes the parameters of EDM's augmentation
-    source: str | None  # unless it is a local path
-    crop: Any
-    limit: int | None
-    levels: tuple[float, float] | None
-    content: str
-
-
 class ImageModel(Trained[ImageInfo]):
     schema = Schema(
         ImageData,
@@ -57,7 +46,7 @@ class ImageModel(Trained[ImageInfo]):
         Menu({"none": Condition}, (Condition,)),
         objections,
         paths=["eval.weights"],
-        sources=["digits", "cifar10", "celeba"],
+        sources=BUILT_IN_SOURCES,
     )
     example = "n=64 out=grid.png"
     codec = Pixels()

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from einops import rearrange
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torch import Tensor
 
-from imgflow.runtime.files import new_file
+from imgflow.runtime.files import SIGNATURE, new_file
 
 SMALLEST_SHOWN = 32  # a grid enlarges tinier pictures
 BORDER = 128
@@ -28,8 +28,9 @@ def write_grid(images: Tensor, path: Path, columns: int | None = None) -> Path:
     tiles = torch.nn.functional.pad(images.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3), [1] * 4, value=BORDER)
     columns = columns or math.ceil(math.sqrt(len(tiles)))
     tiles = torch.cat([tiles, tiles.new_full((-len(tiles) % columns, *tiles.shape[1:]), BORDER)])
+    (signed := PngImagePlugin.PngInfo()).add_text(*SIGNATURE)
     with new_file(path) as partial:
-        picture(rearrange(tiles, "(y x) c h w -> (y h) (x w) c", x=columns).numpy()).save(partial)
+        picture(rearrange(tiles, "(y x) c h w -> (y h) (x w) c", x=columns).numpy()).save(partial, pnginfo=signed)
     return path
 
 

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
-from imgflow.errors import UserError
 from imgflow.flow.path import per_sample
 from imgflow.images.codecs import Pixels
+from imgflow.images.data.audit import classes_of, description, summary
 from imgflow.images.data.augment import Augmentation
-from imgflow.images.data.dataset import ImageSet, load_images
+from imgflow.images.data.dataset import load_images
 from imgflow.images.data.holdout import split_rows
 from imgflow.images.data.settings import ImageData
 from imgflow.images.metrics.features import DISTANCES, Extractor, extractor
 from imgflow.images.metrics.scoring import Real, Scorer
-from imgflow.images.model import ImageInfo, ImageModel
+from imgflow.images.model import ImageModel
 from imgflow.images.networks.unet import UNet, unet_config
 from imgflow.images.output import write_grid
 from imgflow.images.settings import ImageEval
@@ -27,7 +27,6 @@ from imgflow.models.conditions import Label
 from imgflow.models.weights import copy_weights
 from imgflow.runtime.files import fingerprint
 from imgflow.runtime.hardware import upload
-from imgflow.runtime.hub import is_hub_id
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import epoch_indices
 from imgflow.training.task import Examples, Request, Scored, Selection
@@ -45,7 +44,7 @@ class ImageTask:
         if not origin and not config.model.own and isinstance(unet := config.model.build(), UNet):
             unet_config(unet, self.data.size, channels=3)  # a size that doesn't fit is refused before the long decoding
         self.images = images = load_images(self.data)
-        self.classes = _classes(images, self.data.source) if self.data.labels else []
+        self.classes = classes_of(images)
         self.rows = split_rows(images, config.eval.select)
         self.held_out, self.selection = len(self.rows.held_out), Selection(DISTANCES[config.eval.features])
         if self.rows.select:
@@ -62,29 +61,13 @@ class ImageTask:
 
     @property
     def summary(self) -> str:
-        audit = self.images.audit
-        kind = f"{'grey' if audit.channels == 1 else 'colour'} pictures of {audit.size}x{audit.size}"
-        notes = {"classes": self.classes, "bad files left out": audit.bad, "other files ignored": audit.ignored}
-        counts = "".join(f"; {len(items):,} {what}" for what, items in notes.items() if items)
-        return f"{len(self.rows.train):,} {kind}, and {self.held_out:,} for validation{counts}"
+        return summary(self.images, self.rows)
 
     def _new_model(self, origin: ImageModel | None) -> ImageModel:
-        audit, source = self.images.audit, self.data.source
-        description: ImageInfo = {
-            "shape": [audit.channels, audit.size, audit.size],
-            "classes": self.classes,
-            "guidable": bool((self.classes and self.data.label_dropout) or self.config.condition.build().dropout),
-            "augmented": self.data.augment == "edm",
-            "source": source if source in ImageModel.schema.sources or is_hub_id(source) else None,
-            "crop": self.data.crop,
-            "limit": self.data.limit,
-            "levels": audit.levels,
-            "content": audit.content,
-        }
+        info = description(self.images)
+        info["guidable"] |= bool(self.config.condition.build().dropout)
         network = origin.denoiser.network if origin else None
-        model = ImageModel(
-            Card.of(self.config, description, origin.card if origin else None), self.ranks.device, network
-        )
+        model = ImageModel(Card.of(self.config, info, origin.card if origin else None), self.ranks.device, network)
         if origin and network:
             changed = [name for name in model.conditions if origin.conditions.get(name) != model.conditions[name]]
             copy_weights(network, model.denoiser.network, skip=tuple(f"extras.{name}." for name in changed))
@@ -154,12 +137,3 @@ def _prepared(
     pixels: Tensor, codec: Pixels, augment: Augmentation, draws: list[Tensor]
 ) -> tuple[Tensor, Tensor | None]:
     return augment(codec.encode(pixels.movedim(3, 1)), draws)
-
-
-def _classes(images: ImageSet, source: str) -> list[str]:
-    if unlabelled := int((images.labels[: images.audit.train] < 0).sum()):
-        raise UserError(
-            f"data.labels=true needs a class for every picture, and {unlabelled:,} in {source} have none. Put each "
-            "class in a subfolder of its own, or give the table a column called label."
-        )
-    return images.audit.classes

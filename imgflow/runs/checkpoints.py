@@ -66,7 +66,7 @@ def restore(path: Path, tensors: Mapping[str, Tensor]) -> None:
 
 
 def _from_format_1(saved: dict[str, Tensor], live: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """It counted Adam's steps for each weight, kept Muon's momenta as matrices, and had no step embedding for `direct`."""
+    """It had Adam's step count for each weight, Muon's momenta as matrices, and no step embedding for `direct`."""
     saved["adamw.step"] = max(tensor for name, tensor in saved.items() if re.fullmatch(r"adamw\..*\.step", name))
     for name, tensor in live.items():
         if name.startswith("muon.") and name in saved and saved[name].numel() == tensor.numel():

@@ -1,8 +1,8 @@
 """`metrics.jsonl` and TensorBoard, written together: one line a step."""
 
-from contextlib import suppress
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 

@@ -1,6 +1,5 @@
 """A run's folder: whose it is, what it was started with, and how it ended."""
 
-from imgflow.models.formats import upgraded_settings
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,10 +12,13 @@ from filelock import FileLock, Timeout
 
 from imgflow.config.recipes import Settings, flatten, nest, read_yaml, shown
 from imgflow.config.resolve import FREE_KEYS, Config, build
+from imgflow.config.values import options_of
 from imgflow.errors import UserError
-from imgflow.runtime.files import RUN_RECORD, fingerprint, read_json, whole_folder, write_json, write_text
 from imgflow.models.card import CARD, FORMAT, Card, model_in, require_known_format
+from imgflow.models.formats import RENAMED_SOURCES, upgraded_settings
 from imgflow.runs.checkpoints import Checkpoints
+from imgflow.runtime.files import RUN_RECORD, fingerprint, read_json, whole_folder, write_json, write_text
+from imgflow.sources.settings import Reading
 
 CONFIG, RESULT, LOCK = "config.yaml", "result.json", ".lock"
 STUDY = "study.json"  # in the folder above a study's runs
@@ -25,8 +27,9 @@ OWN_NAMES = re.compile(
     re.IGNORECASE,
 )
 FINAL_KEYS = {"eval.every", "eval.final_multiple", "eval.final_steps"}
-# These shape no weight either. The data may move, because it is recognised by its content.
-MAY_CHANGE = FREE_KEYS | FINAL_KEYS | {"data.source"}
+# The data may move, and be read in another way, because it is recognised by its content.
+READING_KEYS = {f"data.{name}" for name in (*options_of(Reading), "source", "label_column", "label_filter", "skip_bad")}
+MAY_CHANGE = FREE_KEYS | FINAL_KEYS | READING_KEYS
 
 
 @dataclass(frozen=True)
@@ -135,10 +138,14 @@ class Run:
             return wanted
         record, stored, now = self.record, self.settings, wanted.settings
         recipe = stored.pop("recipe")
+        if RENAMED_SOURCES.get(now["data.source"]) == stored["data.source"]:
+            now["data.source"] = stored["data.source"]
         keys = {*wanted.given, *record["given"], "train.max_minutes"}
         changed = {key for key in keys if _plain(now.get(key)) != _plain(stored.get(key))}
         moved = {
-            key for key in changed & wanted.schema.path_keys if Path(str(now.get(key))).name == Path(str(stored.get(key))).name
+            key
+            for key in changed & wanted.schema.path_keys
+            if Path(str(now.get(key))).name == Path(str(stored.get(key))).name
         }
         refused = [
             f"{shown(key)} ({stored.get(key)} -> {now.get(key)})" for key in sorted(changed - MAY_CHANGE - moved)
@@ -146,7 +153,9 @@ class Run:
         if recipe != wanted.recipe:
             refused.append(f"recipe ({recipe} -> {wanted.recipe})")
         refused += [
-            f"the code of {n}" for n, code in wanted.source_hashes.items() if not code.startswith(record["code"].get(n, ""))
+            f"the code of {n}"
+            for n, code in wanted.source_hashes.items()
+            if not code.startswith(record["code"].get(n, ""))
         ]
         if refused:
             raise UserError(
@@ -160,9 +169,11 @@ class Run:
 
     def check_data(self, data_fingerprint: str) -> None:
         if self.started and self.record["data"] != data_fingerprint:
+            hint = " If an earlier release trained on all its splits, add data.splits=none."
             raise UserError(
                 f"The content of data.source has changed since {self.path} was started. Restore it to resume, or "
                 f"choose another run_dir, with init_from={self.path} to keep what was learnt."
+                + (hint if self.record["format"] == 1 else "")
             )
 
     def check_own(self, path: Path, saved_by: str | None) -> None:
@@ -171,7 +182,9 @@ class Run:
 
     def write_config(self, config: Config, data_fingerprint: str | None) -> None:
         """`config.yaml` is a copy for people, and a recipe."""
-        settings = {"recipe": config.recipe} | {key: value for key, value in config.settings.items() if key != "run_dir"}
+        settings = {"recipe": config.recipe} | {
+            key: value for key, value in config.settings.items() if key != "run_dir"
+        }
         record = {"format": FORMAT, "given": config.given, "data": data_fingerprint, "code": config.source_hashes}
         record |= {"identity": self.identity if self.started else None, "settings": settings}
         write_json(self.path / RUN_RECORD, record)

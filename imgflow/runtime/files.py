@@ -13,6 +13,7 @@ from typing import Any
 from imgflow.errors import UserError
 
 RUN_RECORD = "imgflow-run.json"  # marks a folder as a run
+SIGNATURE = "Software", "imgflow"  # marks a PNG as a grid of imgflow's, which is never read as data
 
 
 def fingerprint(*parts: object) -> str:

@@ -14,22 +14,20 @@ from imgflow.text.metrics.outputs import require_text_extra
 from imgflow.text.metrics.scoring import measure, spread, write_for
 from imgflow.text.model import TextModel
 from imgflow.text.network import Bert
-from imgflow.text.settings import TextMetrics
+from imgflow.text.settings import PairReading, TextMetrics
 from imgflow.text.tables import Pair, read_lines
 from imgflow.text.task import TextTask
-from imgflow.text.vocabulary import decode, load_tokenizer
+from imgflow.text.vocabulary import decode, load_tokenizer, mention_unknown
 from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Writes
 from imgflow.training.task import Scores
 
 
 @dataclass(frozen=True)
-class Scoring(TextMetrics):
+class Scoring(TextMetrics, PairReading):
     """The keys of `imgflow eval` that say what to score against, and how."""
 
     reference: str | None = None
     split: Literal["train", "valid", "test"] | None = None
-    source_column: str | None = None
-    target_column: str | None = None
     against: str | None = None
 
 
@@ -40,6 +38,7 @@ def sample(
     if bool(input) == bool(text):
         raise UserError("Name a file of sentences with input=, or give one sentence with text=.")
     sources = model.tokenise(list(read_lines(Path(input).expanduser())) if input else [text])
+    mention_unknown(model.tokenizer, sources, input or "the text")
     if cut := sum(len(source) > model.layout.max_source for source in sources):
         say(f"{cut:,} lines were cut to this model's {model.layout.max_source} tokens.")
     mine = ranks.share(len(sources))
@@ -54,13 +53,9 @@ def evaluate(
 ) -> Scores:
     require_text_extra()
     run, model = context.run, context.model
-    source = how.reference or run.get("data.source") or model.card.data["source"]
-    if not source:
-        raise UserError("This model does not say where its data is. Name a file of pairs with reference=.")
-    own = run if not how.reference or Path(source).resolve() == Path(run.get("data.source", "")) else {}
-    columns = how.source_column or own.get("data.source_column"), how.target_column or own.get("data.target_column")
-    split, pairs = reference_pairs(source, columns, how.split, whole=bool(how.reference))
+    split, pairs = reference_pairs(how.reference, how.split, how, model.card, run)
     pairs = spread(pairs, n)
+    mention_unknown(model.tokenizer, model.tokenise([text for pair in pairs for text in pair]), "the scored pairs")
 
     def written(writer: TextModel) -> tuple[list[str], Scores]:
         sampling = context.sampling if writer is model else writer.sampling(steps=context.sampling.steps)
@@ -82,7 +77,7 @@ def evaluate_samples(context: Context, samples: str, how: Scoring, tokenizer: st
     require_text_extra()
     if not how.reference:
         raise UserError("reference= is missing. Name the pairs whose sources these lines answer.")
-    split, pairs = reference_pairs(how.reference, (how.source_column, how.target_column), how.split, whole=True)
+    split, pairs = reference_pairs(how.reference, how.split, how)
     rival = _rival(context, how, pairs, lambda other: other.sample([pair.source for pair in pairs]))
     scores = measure(how, load_tokenizer(tokenizer), pairs, _lines(samples, pairs), rival, context.ranks.device)
     return scores | {"split": split, "nfe": None}

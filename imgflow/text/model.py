@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from imgflow.models.trained import Trained, check_count, finite
 from imgflow.runtime.console import Progress
 from imgflow.runtime.seeds import seeded
 from imgflow.text.candidates import most_agreed
+from imgflow.text.corpus import TextInfo
 from imgflow.text.denoiser import TextDenoiser
 from imgflow.text.layouts import LAYOUTS, Sentences
 from imgflow.text.network import Bert
@@ -30,15 +31,6 @@ from imgflow.text.vocabulary import BLANK, KEEP, UNKNOWN, Vocabulary, decode, en
 TOKENIZER = "tokenizer.json"
 SLOTS_AT_ONCE = {"cpu": 2**11, "cuda": 2**14}
 SMALL_BERT = partial(Bert, width=128, layers=4, heads=4, feedforward=384, embedding=32, dropout=0.0, vocabulary=8192)
-
-
-class TextInfo(TypedDict):
-    source: str | None  # unless it is a local path
-    content: str
-    tokens: int
-    max_length: int
-    buckets: bool
-    guidable: bool
 
 
 class TextModel(Trained[TextInfo]):

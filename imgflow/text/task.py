@@ -13,18 +13,17 @@ from imgflow.config.resolve import Config
 from imgflow.errors import UserError
 from imgflow.models.card import Card
 from imgflow.models.weights import copy_weights
-from imgflow.runtime.files import fingerprint, write_text
+from imgflow.runtime.files import write_text
 from imgflow.runtime.hardware import upload
-from imgflow.runtime.hub import is_hub_id
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import epoch_indices, seeded
-from imgflow.text.corpus import load_corpus
+from imgflow.text.corpus import TextInfo, load_corpus
 from imgflow.text.layouts import Sentences
 from imgflow.text.metrics.outputs import require_text_extra
 from imgflow.text.metrics.scoring import measure, spread, write_for
-from imgflow.text.model import TextInfo, TextModel
+from imgflow.text.model import TextModel
 from imgflow.text.settings import TextData, TextEval, TextMetrics, TextSampling
-from imgflow.text.vocabulary import Vocabulary, commonest_tokens, encode, load_tokenizer
+from imgflow.text.vocabulary import Vocabulary, commonest_tokens, encode, load_tokenizer, require_known
 from imgflow.training.task import Examples, Request, Scored, Scores, Selection
 
 SORTED_TOGETHER = 128  # batches
@@ -62,11 +61,12 @@ class TextTask:
     def __init__(self, config: Config[TextData, TextEval], ranks: Ranks, origin: TextModel | None = None) -> None:
         require_text_extra()
         self.config, self.ranks, data = config, ranks, config.data
-        self.corpus = load_corpus(data.source, (data.source_column, data.target_column))
-        train, valid = self.corpus.splits["train"][: data.limit], self.corpus.splits["valid"]
-        self.fingerprint = fingerprint(train, valid)
+        self.corpus = load_corpus(data)
+        train, valid = self.corpus.train, self.corpus.splits["valid"]
+        self.fingerprint = self.corpus.content
         tokenizer = origin.tokenizer if origin else load_tokenizer(config.model.options["pretrained"])
         tokens = [[encode(tokenizer, side) for side in zip(*pairs, strict=True)] for pairs in (train, valid)]
+        unknown = require_known(tokenizer, [*tokens[0][0], *tokens[0][1]], data.max_unknown)
         self.model = self._new_model(tokenizer, tokens[0], origin)
         self.train, self.valid = (Tokenised(sources, targets, self.model) for sources, targets in tokens)
         self.held_out = len(self.valid.sources)
@@ -74,11 +74,7 @@ class TextTask:
             raise UserError(
                 f"The tokenizer finds no token in the pairs of {data.source}. Name another in model.pretrained."
             )
-        dropped = {**self.corpus.dropped, "with no tokens": len(train) - len(self.train.sources)}
-        self.summary = (
-            f"{len(self.train.sources):,} pairs, {len(valid):,} for validation and "
-            f"{len(self.corpus.splits.get('test', [])):,} for test; {self.train.cut:,} cut to fit"
-        ) + "".join(f"; {count:,} dropped {why}" for why, count in dropped.items() if count)
+        self.summary = self.corpus.summary(len(self.train.sources), self.train.cut, unknown)
 
     def _new_model(self, tokenizer: Any, sides: Sequence[Sentences], origin: TextModel | None) -> TextModel:
         data, settings = self.config.data, self.config.model.build()
@@ -87,8 +83,7 @@ class TextTask:
         else:
             tokens = commonest_tokens(tokenizer, [*sides[0], *sides[1]], settings.vocabulary)
         description: TextInfo = {
-            "source": data.source if is_hub_id(data.source) else None,
-            "content": self.fingerprint,
+            **self.corpus.description,
             "tokens": len(tokens),
             "max_length": data.max_length,
             "buckets": data.buckets,

@@ -132,3 +132,10 @@ def test_the_way_on_from_lost_checkpoints_runs_as_printed(cli):
 def test_eval_takes_a_key_as_training_spells_it(cli):
     run = train()
     assert cli("eval", run, "eval.features=pixels", "eval.n=6").out == cli("eval", run, "n=6").out
+
+
+def test_a_grid_that_is_written_among_the_data_is_not_trained_on(cli):
+    run = train(data__source=write_pictures("photos", 4), data__limit=None)
+    for _ in range(2):
+        cli("sample", run, "n=4", "out=photos/grid.png")
+    assert "ignored: grid.png" in cli("train", f"run_dir={run}", "train.steps=5").err

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from kit import assert_same, state, tiny, train, weights, words, write_pictures
+from kit import assert_same, tiny, train, weights, words, write_pictures
 
 import imgflow
 from imgflow import UserError
@@ -69,13 +69,18 @@ CHANGES = {
     "linked checkpoints": moved_and_linked("checkpoints"),
     "linked old checkpoint": moved_and_linked("checkpoints/step-000000002"),
     "kept checkpoint": lambda run: shutil.copytree(run / "checkpoints/step-000000002", run / "checkpoints/step-9 keep"),
-    "renamed checkpoint": lambda run: shutil.copytree(run / "checkpoints/step-000000002", run / "checkpoints/step-000000099"),
+    "renamed checkpoint": lambda run: shutil.copytree(
+        run / "checkpoints/step-000000002", run / "checkpoints/step-000000099"
+    ),
     "file among checkpoints": appended("checkpoints/step-000000005", b"x"),
     "picture among samples": appended("samples/step-999.jpg", b"\xff\xd8"),
     "damaged log": appended("metrics.jsonl", bytes(50) + b"\n[1]\n\xff\n{}\n"),
     "damaged result": appended("result.json", b"]"),
     "edited config": appended("config.yaml", b"seed: 7\n"),
-    **{f"no {name}": lambda run, name=name: (run / name).unlink() for name in ("config.yaml", "metrics.jsonl", "result.json")},
+    **{
+        f"no {name}": lambda run, name=name: (run / name).unlink()
+        for name in ("config.yaml", "metrics.jsonl", "result.json")
+    },
     **{f"no {name}": lambda run, name=name: shutil.rmtree(run / name) for name in ("last", "samples", "tensorboard")},
     "emptied checkpoint": lambda run: (run / "checkpoints/step-000000004/state.safetensors").unlink(),
 }

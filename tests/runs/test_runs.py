@@ -1,6 +1,5 @@
 """A run's folder: what it holds, how it resumes, and what it refuses."""
 
-from imgflow.config.recipes import shipped
 import errno
 import gc
 import json
@@ -15,6 +14,7 @@ from kit import assert_same, state, timeless_log, tiny, train, weights, words, w
 import imgflow
 from imgflow import Diverged, UserError, flow
 from imgflow.api.tasks import resolve
+from imgflow.config.recipes import shipped
 from imgflow.images.task import ImageTask
 from imgflow.models import trained
 from imgflow.runs import checkpoints, journal

@@ -1,116 +1,100 @@
-"""Pictures as files, in a folder or a zip."""
+"""Pictures as files, in folders or archives, with labels from their folders or from a table beside them."""
 
-import os
-import zipfile
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path, PurePosixPath
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
 
 from imgflow.errors import UserError
-from imgflow.images.data import celeba
-from imgflow.images.data.decode import Payload
-from imgflow.images.data.listing import TRAIN_NAMES, VALIDATION_NAMES, Item, Listing, Split
-from imgflow.runtime.files import RUN_RECORD
+from imgflow.images.data.listing import LABEL_COLUMNS, Item, Listing, Split, label_column, unfit_labels
+from imgflow.images.data.settings import ImageData
+from imgflow.sources.archives import archive_stem
+from imgflow.sources.layout import SHARD, Layout, some
+from imgflow.sources.metadata import Metadata, read_metadata
+from imgflow.sources.splits import Route, shared_depth
+from imgflow.sources.tables import plain, whole_number
 
-MAX_MEMBER_BYTES = 512 * 2**20
-# The last few can't be read. They count as pictures so that they are named, and not passed over.
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm"),
-    *(".pnm", ".avif", ".jp2", ".tga", ".heic", ".heif", ".jxl", ".dcm"),
-)
-
-
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+FOLDER_LABELS = "folder"
+BY_FOLDER = f"To take the folders as classes, set data.label_column={FOLDER_LABELS}."
 
 
-def files_in(folder: Path) -> list[str]:
-    """Relative paths, sorted. Links are followed. Hidden files, and imgflow's own runs, are left out."""
-    found: list[str] = []
-    seen: set[Path] = set()
-    for root, folders, files in os.walk(folder, followlinks=True, onerror=_raise):
-        real = Path(root).resolve()
-        if real in seen or RUN_RECORD in files:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(filter(_visible, folders))
-        prefix = "".join(f"{part}/" for part in Path(root).relative_to(folder).parts)
-        found += [prefix + name for name in files if _visible(name)]
-    return sorted(found)
-
-
-def list_folder(folder: Path, names: list[str], is_celeba: bool) -> Listing:
-    return _listing(folder, names, lambda name: f"{folder}/{name}", is_celeba)
-
-
-def list_zip(path: Path, is_celeba: bool) -> Listing:
+def list_pictures(
+    layout: Layout, train: Mapping[str, Route], held_out: Mapping[str, Route], data: ImageData
+) -> Listing:
+    routes, keep = {**train, **held_out}, {*LABEL_COLUMNS, plain(data.label_column), "split"}
     try:
-        archive = zipfile.ZipFile(path)
-    except zipfile.BadZipFile:
-        with path.open("rb") as file:
-            page = b"<html" in file.read(1024).lower()
-        cause = (
-            "is a web page, such as Google Drive's notice that a quota is used up"
-            if page
-            else "is cut short or damaged"
-        )
-        hint = " For CelebA, data.source=celeba fetches it from Hugging Face." if page or is_celeba else ""
-        raise UserError(f"{path} is no zip: it {cause}. Download it again.{hint}") from None
-    members = {info.filename.replace("\\", "/"): info for info in archive.infolist() if not info.is_dir()}
-    visible = sorted(name for name in members if all(map(_visible, PurePosixPath(name).parts)))
-    return _listing(path, visible, lambda name: _member(archive, members[name]), is_celeba)
+        metadata, unreadable = read_metadata(list(routes), layout.others, layout.read, keep, data.quoted), ""
+    except UserError as error:
+        metadata, unreadable = Metadata(), str(error)
+    if data.label_column == FOLDER_LABELS:
+        labels, no_labels = _folder_labels(routes, set(train.values())), ""
+    elif unreadable:
+        labels, no_labels = {}, f"{unreadable} {BY_FOLDER}"
+    else:
+        labels, no_labels = _labels(routes, set(train.values()), metadata, data.label_column)
+
+    def split(names: list[str]) -> Split:
+        def read(positions: np.ndarray) -> Iterator[Item]:
+            for name in map(names.__getitem__, positions):
+                try:
+                    yield Item(name, layout.read(name))
+                except UserError as error:
+                    yield Item(name, error)
+
+        return Split([labels.get(name) for name in names], read)
+
+    used = set(metadata.tables)
+    ignored = [name for name in layout.others if name not in used]
+    listing = Listing(split(list(train)), split(list(held_out)), ignored=ignored, no_labels=no_labels)
+    cells = [metadata.rows.get(name, {}).get("split") for name in train]
+    return listing if data.splits == "none" else listing.split_by(cells)
 
 
-def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Payload:
-    if info.file_size > MAX_MEMBER_BYTES:
-        return ValueError(f"it unpacks to more than the limit of {MAX_MEMBER_BYTES // 2**20} MiB")
-    try:
-        return archive.read(info)
-    except Exception as error:  # damaged, encrypted, or compressed in an unknown way
-        return ValueError(str(error))
+def _labels(
+    routes: Mapping[str, Route], training: set[Route], metadata: Metadata, named: str | None
+) -> tuple[dict[str, Any], str]:
+    """Each picture's label, and why the labels can't be used, if they can't."""
+    if column := label_column(sorted(metadata.columns), named):
+        labels = {name: _tidy(row.get(column)) for name, row in metadata.rows.items()}
+        return labels, unfit_labels(labels.values()) or _spelled_twice(labels.values())
+    if metadata.tables and not metadata.rows:
+        return {}, f"{metadata.tables[0]} gives none of its pictures a label. {BY_FOLDER}"
+    classes = _classes(training)
+    if classes and all(map(SHARD.fullmatch, classes)):
+        return {}, f"Its folders {some(sorted(classes), 3)} look like shards, and not like classes. {BY_FOLDER}"
+    if metadata.columns and not classes:
+        columns = some(sorted(metadata.columns))
+        return {}, f"Its metadata has no column called label. Name one with data.label_column=. It has: {columns}."
+    return _folder_labels(routes, training), ""
 
 
-def _listing(source: Path, files: list[str], fetch: Callable[[str], Payload], is_celeba: bool) -> Listing:
-    pictures = [name for name in files if is_picture(name)]
-    if not pictures:
-        raise UserError(f"{source} holds no pictures. imgflow reads JPEG, PNG, WebP, TIFF, BMP and the like.")
-    parts = celeba.official_split(source, files, fetch, pictures, is_celeba) or _split_by_folder(pictures)
-    if not parts[0]:
-        raise UserError(f"{source} holds no picture of CelebA's training split, which is 000001 to 162770.")
-    depth = _shared_depth(parts[0])
-
-    def items(names: list[str]) -> Iterator[Item]:
-        return (Item(name, partial(fetch, name), _label(name, depth)) for name in names)
-
-    train, validation = (Split(len(names), partial(items, names)) for names in parts)
-    return Listing(train, validation if validation.count else None, ignored=[n for n in files if not is_picture(n)])
+def _classes(training: set[Route]) -> set[str]:
+    """The first folders in which the training pictures differ."""
+    depth = shared_depth(training)
+    return {route[depth] for route in training if depth < len(route)}
 
 
-def _split_by_folder(names: list[str]) -> tuple[list[str], list[str]]:
-    """Folders called train and val (or test) are splits, and not classes."""
-    depth, folders = _shared_depth(names), dict[str, list[str]]()
-    for name in names:
-        folders.setdefault((_label(name, depth) or "").lower(), []).append(name)
-    train = [name for folder in TRAIN_NAMES for name in folders.get(folder, [])]
-    if not train or not folders.keys() <= {*TRAIN_NAMES, *VALIDATION_NAMES}:
-        return names, []
-    return train, next((folders[folder] for folder in VALIDATION_NAMES if folder in folders), [])
+def _folder_labels(routes: Mapping[str, Route], training: set[Route]) -> dict[str, Any]:
+    depth, classes = shared_depth(training), _classes(training)
+
+    def label(route: Route) -> str | None:
+        # A validation split may be nested more or less deeply than the training split.
+        names = route[depth : depth + 1] if route in training else (*route[depth:], *route[:depth])
+        return next((archive_stem(name) for name in names if name in classes), None)
+
+    labels = {route: label(route) for route in set(routes.values())}
+    return {name: labels[route] for name, route in routes.items()}
 
 
-def _shared_depth(names: list[str]) -> int:
-    """How many leading folders all the names share."""
-    return os.path.commonprefix(names).count("/")  # noqa: RUF071
+def _tidy(cell: Any) -> Any:
+    return whole_number(unicodedata.normalize("NFKC", cell).strip()) if isinstance(cell, str) else cell
 
 
-def _label(name: str, depth: int) -> str | None:
-    folders = name.split("/")[:-1]
-    return folders[depth] if depth < len(folders) else None
-
-
-def _visible(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
-
-
-def _raise(error: OSError) -> None:
-    raise error
+def _spelled_twice(labels: Iterable[Any]) -> str:
+    """Single letters may differ in case alone, as the classes of an alphabet do."""
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(label for label in labels if isinstance(label, str) and len(label) > 1):
+        if (other := spellings.setdefault(label.casefold().rstrip("."), label)) != label:
+            return f"Its metadata has the labels {other!r} and {label!r}. Spell each class in one way."
+    return ""

@@ -90,12 +90,11 @@ def _inception(weights: str | None, device: torch.device) -> Extractor:
     except (OSError, RuntimeError, EOFError, TypeError, pickle.UnpicklingError) as error:
         cause = "it is not a file of plain tensors" if isinstance(error, pickle.UnpicklingError) else first_line(error)
         raise UserError(
-            f"FID needs Inception's weights, and {weights or 'their download'} failed: {cause}. The ways out "
-            "(for `imgflow eval`, without the prefix eval.):\n"
+            f"FID needs Inception's weights, and {weights or 'their download'} failed: {cause}. The ways out:\n"
             f"  eval.weights=FILE      a copy of {URL_INCEPTION_V3}\n"
             "  eval.features=dinov2   the distance in DINOv2's features, from Hugging Face\n"
             "  eval.features=pixels   the distance in pixels, with no download\n"
-            "  eval.every=0           no evaluation, and no best/"
+            "  eval.every=0           in training: no evaluation, and no best/"
         ) from error
     classifier = network.fc.weight.detach().cpu()
     return Extractor("inception", _hash(network), lambda images: network(_rgb(images))[0], device, classifier)
@@ -104,7 +103,7 @@ def _inception(weights: str | None, device: torch.device) -> Extractor:
 def _dinov2(name: str, size: int, device: torch.device) -> Extractor:
     from transformers import Dinov2Model
 
-    with loading_transformer(name, "Give its folder as eval.weights, or set eval.features=pixels or eval.every=0."):
+    with loading_transformer(name, "Give its folder as eval.weights, or set eval.features=pixels."):
         network = Dinov2Model.from_pretrained(name, dtype=torch.float32).to(device).eval()
     side = 112 if size <= 64 else 224  # a small picture gains nothing from four times the work
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[..., None, None]

@@ -8,7 +8,8 @@ import torch
 
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
-from imgflow.images.model import ImageInfo, ImageModel
+from imgflow.images.data.audit import ImageInfo
+from imgflow.images.model import ImageModel
 from imgflow.images.networks.unet import UNet
 from imgflow.models.card import Card
 from imgflow.models.weights import copy_weights
