@@ -102,7 +102,8 @@ def test_the_commands_run(page, own_code, cli, text_settings):
 def test_the_links_exist(page):
     for target, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in (page.parent / target).read_text("utf-8").lower()
+        text = (page.parent / target).read_text("utf-8").lower() if heading else ""
+        assert not heading or f"#-{heading}\n" in text.replace(" ", "-"), heading
 
 
 def test_the_slurm_script_requeues_until_two_machines_have_finished():

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from imgflow.api.tasks import TASKS, spec_of
+from imgflow.config.own_code import CODE
 from imgflow.errors import UserError
 from imgflow.models.card import CARD, PIPELINE, Card, model_in
 from imgflow.models.trained import Trained
@@ -38,6 +39,7 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
                 "If you trust it, add trust_code=true."
             )
         model: Trained = spec_of(card.task).model(card, device, folder)
+        _require_same_code(model, Run(folder.parent))
         return model
     if (path / PIPELINE).is_file():
         model = next(filter(None, (spec_of(task).open_pipeline for task in TASKS)))(path, repo, device)
@@ -45,6 +47,18 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
     if Run(path).exists:
         raise UserError(f"{name} has saved no model yet. Let it train until its first checkpoint.")
     raise UserError(f"{name} is not a run or a model: it has no {CARD}. To score samples, add reference=.")
+
+
+def _require_same_code(model: Trained, run: Run) -> None:
+    """A model with no copy of its code imports the user's file, which its run knows by a hash."""
+    code = CODE.get(model.classes_chosen["model"])
+    if (
+        code
+        and model.card.run is None
+        and run.exists
+        and not code.digest.startswith(run.record["code"].get("model", ""))
+    ):
+        raise UserError(f"{model.card.network['name']} has changed since {run} was trained. Restore that file.")
 
 
 def run_settings(name: str) -> dict[str, Any]:

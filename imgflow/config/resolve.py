@@ -127,7 +127,9 @@ def build(schema: Schema, recipe: str, layers: Layers, given: tuple[str, ...]) -
     parametrization = flow.PARAMETRIZATIONS[_section("", General, layers).parametrization]
     layers = with_preset(layers, "parametrization", parametrization.preset)
     parts = {name: _section(f"{name}.", kind, layers) for name, kind in schema.sections.items()}
-    parts |= {name: _choice(name, schema, layers, parts["data"], objective.build()) for name in CHOICES}
+    model = parts["model"] = _choice("model", schema, layers, parts["data"], objective.build())
+    parts["optimizer"] = _choice("optimizer", schema, layers, None if model.own else model.build().widest)
+    parts |= {name: _choice(name, schema, layers) for name in CHOICES if name not in parts}
     return Config(schema, recipe, given, _section("", General, layers), **parts)
 
 
@@ -138,7 +140,7 @@ def _section(prefix: str, kind: type, layers: Layers) -> Any:
 
 
 def _choice(section: str, schema: Schema, layers: Layers, *circumstances: object) -> Choice[Any]:
-    """A class may fit its defaults to the data and the objective."""
+    """A class may fit its defaults to the circumstances: a backbone to the data, and Muon to the backbone."""
     name, kind, values = choose(section, schema.menus[section], layers)
     if circumstances and hasattr(fitting := getattr(kind, "func", kind), "defaults_for"):
         values = fitting.defaults_for(*circumstances) | values

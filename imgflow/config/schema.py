@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from imgflow.config.values import Help
 
+MUON_RATE, MUON_WIDTH = 7e-3, 64  # the best rate for a U-Net of this width
 Precision = Literal["auto", "fp32", "tf32", "bf16", "fp16"]
 SolverName = Literal["euler", "heun", "multistep", "dopri5", "fitted"]
 GridName = Literal["uniform", "karras", "log_sigma", "dyadic"]
@@ -47,7 +48,7 @@ class Train:
 
 @dataclass(frozen=True)
 class AdamW:
-    lr: Annotated[float, Help("peak learning rate", least=0)] = 1e-3
+    lr: Annotated[float, Help("peak learning rate; Muon's default follows a U-Net's width", least=0)] = 1e-3
     betas: Annotated[tuple[float, ...], Help("Adam's two", least=0, most=0.99999)] = (0.9, 0.99)
     weight_decay: Annotated[float, Help("of matrices and kernels", least=0)] = 0.0
     warmup: Annotated[int, Help("samples over which the rate rises", least=0)] = 0
@@ -64,6 +65,13 @@ class Muon(AdamW):
     """Muon for the hidden matrices and kernels, scaled to share its learning rate with AdamW for the rest."""
 
     momentum: Annotated[float, Help("Muon's", least=0, most=0.9999)] = 0.95
+    whitening: Annotated[float, Help("the correlation of neighbours that 3x3 kernels undo", least=0, most=0.9)] = 0.0
+    boost: Annotated[float, Help("multiplies lr for AdamW's weights and the time embedding", above=0)] = 1.0
+
+    @classmethod
+    def defaults_for(cls, width: int | None) -> dict[str, float]:
+        """At one rate, an update changes a layer's output by the square root of its width."""
+        return {"lr": float(f"{MUON_RATE * (MUON_WIDTH / max(width, MUON_WIDTH)) ** 0.5:.2g}")} if width else {}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from imgflow.images.networks.pretrained import open_ddpm
 from imgflow.images.output import write_array, write_grid, write_numbered
 from imgflow.images.settings import Features
 from imgflow.images.task import ImageTask
+from imgflow.runtime.cache import evict
 from imgflow.runtime.console import Progress
 from imgflow.runtime.seeds import seeded
 from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec, Writes
@@ -127,6 +128,7 @@ def evaluate_samples(
     scorer = Scorer(network, real, len(made.train), ranks, how.metrics)
     measured = scorer.score(stored_batches(made.train, np.array(ranks.share(scorer.n))))
     ranks.on_main(lambda: how.write_files(scorer, measured))
+    ranks.on_main(lambda: evict("images", made.key))  # samples are scored once, and would fill the cache
     return ranks.on_main(measured.scores) | {"nfe": None}
 
 

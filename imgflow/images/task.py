@@ -50,7 +50,8 @@ class ImageTask:
         if self.rows.select:
             self.selection = Selection("kid", limits={"copied": MAX_COPIED})
         labels = self.classes and images.labels[: images.audit.train].tolist()
-        selects = [images.digest(self.rows.held_out)] if self.rows.select else []
+        self.real = Real(images, self.rows, self.data.augment)
+        selects = [self.real.held_out_digest] if self.rows.select else []
         self.fingerprint = fingerprint(images.audit.content, labels, *selects)
         self.model = self._new_model(origin)
         self.conditions = dict(self.model.conditions)
@@ -116,8 +117,7 @@ class ImageTask:
 
     def _scorer(self, n: int) -> Scorer:
         if n not in self._scorers:
-            real = Real(self.images, self.rows, self.data.augment)
-            self._scorers[n] = Scorer(self._extractor, real, n, self.ranks)
+            self._scorers[n] = Scorer(self._extractor, self.real, n, self.ranks)
         return self._scorers[n]
 
     def prepare_evaluation(self) -> None:

@@ -28,6 +28,11 @@ class Inputs:
 class Backbone:
     """A subclass is a dataclass, whose fields are its `model.*` settings. It needs only `build`."""
 
+    @property
+    def widest(self) -> int | None:
+        """The width of its widest layers, by which Muon's default rate is set."""
+        return None
+
     @classmethod
     def defaults_for(cls, data: Any, objective: Objective) -> dict[str, Any]:
         """The defaults that depend on the `data` settings or on the objective."""
@@ -48,6 +53,10 @@ class Backbone:
         """The weights that suit Muon: those of linear and convolutional layers that are not thin."""
         layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         return [layer.get_parameter("weight") for layer in layers if min(layer.weight.shape[:2]) >= 16]
+
+    def time_matrices(self, network: nn.Module) -> list[nn.Parameter]:
+        """Those that embed the time. `optimizer.boost` raises their rate."""
+        return []
 
     def inner_layer(self, network: nn.Module) -> nn.Module:
         """The layer whose output a loss term can hook, to read the network's inner activation."""

@@ -33,6 +33,10 @@ def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
     return folder
 
 
+def evict(kind: str, key: str) -> None:
+    remove(cache_root() / kind / key)
+
+
 def is_cached(kind: str, key: str) -> bool:
     """A file is read only if it was touched."""
     folder = cache_root() / kind / key

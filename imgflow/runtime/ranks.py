@@ -70,7 +70,8 @@ class Ranks:
         return outcome[0]
 
     def distribute(self, module: nn.Module) -> nn.Module:
-        return self.accelerator.prepare_model(module) if self.count > 1 else module
+        """The module stays where it is: moving it would part its weights from their flat buffer."""
+        return self.accelerator.prepare_model(module, device_placement=False) if self.count > 1 else module
 
     def accumulating(self, module: nn.Module, more: bool) -> AbstractContextManager[Any]:
         """Holds back the exchange of gradients while `more` micro batches follow."""

@@ -11,15 +11,19 @@ from imgflow.errors import UserError
 class Layout:
     """The `hidden` matrices come first, with those of equal shape together; then other matrices; then vectors."""
 
-    def __init__(self, module: nn.Module, hidden: Collection[nn.Parameter]) -> None:
-        ids = set(map(id, hidden))
+    def __init__(
+        self, module: nn.Module, hidden: Collection[nn.Parameter], boosted: Collection[nn.Parameter] = ()
+    ) -> None:
+        ids, boosted_ids = set(map(id, hidden)), set(map(id, boosted))
         weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         if not weights or any(weight.dtype != torch.float32 for weight in weights.values()):
             raise UserError("The network needs weights to train, and all of them must be float32.")
 
-        def place(name: str) -> tuple[bool, bool, bool, torch.Size]:
+        self.boosted = {name for name, weight in weights.items() if id(weight) in boosted_ids}
+
+        def place(name: str) -> tuple[bool, bool, bool, torch.Size, bool]:
             weight = weights[name]  # one whose size would leave the next ones unaligned goes last
-            return id(weight) not in ids, weight.ndim < 2, weight.numel() % 4 > 0, weight.shape
+            return id(weight) not in ids, weight.ndim < 2, weight.numel() % 4 > 0, weight.shape, name in self.boosted
 
         self.weights = {name: weights[name] for name in sorted(weights, key=place)}
         self.hidden = [name for name, weight in self.weights.items() if id(weight) in ids]

@@ -74,7 +74,8 @@ class Learner:
         self.scaler = torch.GradScaler(device.type, 2.0**12, enabled=self.precision == "fp16")
 
         hidden = model.backbone.hidden_matrices(self.denoiser.network) if isinstance(self.settings, Muon) else []
-        layout, muon_dtype = Layout(self.denoiser, hidden), DTYPES["bf16" if self.precision == "bf16" else "fp32"]
+        layout = Layout(self.denoiser, hidden, model.backbone.time_matrices(self.denoiser.network))
+        muon_dtype = DTYPES["bf16" if self.precision == "bf16" else "fp32"]
         self.optimizer = Optimizer(self.denoiser, layout, self.settings, muon_dtype)
         self.ema = Averages(self.average, self.denoiser, layout, config.ema.others)
 

@@ -1,6 +1,7 @@
 """AdamW and Muon. Clipping, and skipping a step that is not finite, are decided on the device."""
 
-from collections import Counter
+from itertools import groupby
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,27 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
+def whitener(correlation: float) -> Tensor:
+    """The inverse square root of the 9 x 9 covariance of a kernel's taps, if it falls by this factor with each pixel.
+
+    Neighbouring activations are alike, so a kernel's gradient is mostly its mean over the taps. Orthogonalising evens
+    out the output channels only, and would leave the kernel slow to learn differences.
+    """
+    taps = torch.arange(3)
+    values, vectors = torch.linalg.eigh(correlation ** (taps[:, None] - taps).abs().float())
+    root = vectors * values.rsqrt() @ vectors.T
+    return torch.kron(root, root)
+
+
+class Stack(NamedTuple):
+    """Hidden matrices that lie side by side, and are orthogonalised together."""
+
+    shape: torch.Size
+    tap_stride: int  # between neighbouring taps of a kernel
+    boosted: bool
+    height: int
+
+
 class Optimizer(torch.optim.Optimizer):
     """Muon for the layout's hidden matrices, and AdamW for the rest, on flat buffers.
 
@@ -42,7 +64,10 @@ class Optimizer(torch.optim.Optimizer):
         self.weights.grad = self.gradient = torch.zeros_like(self.weights)
         super().__init__([self.weights], {})
         self.slots = list(layout.views(self.gradient).values())
-        self.stacks = list(Counter(layout.weights[name].shape for name in layout.hidden).items())
+        kinds = [(w.shape, w.stride(-1), name in layout.boosted) for name, w in layout.weights.items()]
+        self.stacks = [Stack(*kind, len(list(run))) for kind, run in groupby(kinds[: len(layout.hidden)])]
+        whitening = settings.whitening if isinstance(settings, schema.Muon) else 0
+        self.whitener = whitener(whitening).to(self.weights.device, dtype) if whitening else None
         self.hidden = layout.size(layout.hidden)
         self.matrices = layout.size([name for name, weight in layout.weights.items() if weight.ndim > 1])
         self.momentum = self.weights.new_zeros(self.hidden)
@@ -67,18 +92,22 @@ class Optimizer(torch.optim.Optimizer):
         if settings.weight_decay:
             self.weights[: self.matrices].mul_(1 - go * lr * settings.weight_decay)
         if isinstance(settings, schema.Muon) and self.hidden:
-            self._muon(gradient[: self.hidden], go * lr, (1 - settings.momentum) * go, settings.momentum)
+            self._muon(gradient[: self.hidden], go * lr, (1 - settings.momentum) * go, settings)
+            lr = lr * settings.boost
         self._adam(gradient[self.hidden :], lr, go)
         return norm
 
-    def _muon(self, gradient: Tensor, lr: Tensor, rate: Tensor, beta: float) -> None:
-        gradient.lerp_(self.momentum.lerp_(gradient, rate), beta)
-        parts, updates = gradient.split([count * shape.numel() for shape, count in self.stacks]), []
-        for part, (shape, count) in zip(parts, self.stacks, strict=True):
-            matrices = part.view(count, shape[0], -1)
+    def _muon(self, gradient: Tensor, lr: Tensor, rate: Tensor, settings: schema.Muon) -> None:
+        gradient.lerp_(self.momentum.lerp_(gradient, rate), settings.momentum)
+        parts, updates = gradient.split([stack.height * stack.shape.numel() for stack in self.stacks]), []
+        for part, stack in zip(parts, self.stacks, strict=True):
+            part = part.to(self.dtype)
+            if self.whitener is not None and stack.shape[2:] == (3, 3):
+                part = self.whitener @ part.view(-1, 9, stack.tap_stride)
+            matrices = part.view(stack.height, stack.shape[0], -1)
             # This scale gives the update the size of AdamW's, so that one learning rate serves both.
-            scale = 0.2 * max(matrices.shape[1:]) ** 0.5
-            updates.append(orthogonalise(matrices.to(self.dtype)).float().mul_(scale).flatten())
+            scale = 0.2 * max(matrices.shape[1:]) ** 0.5 * (settings.boost if stack.boosted else 1)
+            updates.append(orthogonalise(matrices).float().mul_(scale).flatten())
         self.weights[: self.hidden].addcmul_(torch.cat(updates), -lr)
 
     def _adam(self, gradient: Tensor, lr: Tensor, go: Tensor) -> None:

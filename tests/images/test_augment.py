@@ -81,7 +81,7 @@ def test_an_augmented_model_is_still_a_plain_diffusers_model():
     folder = train(data__augment="edm", optimizer__lr=0.05).path / "best"
     model, x, t = imgflow.load(folder), torch.randn(2, 1, 8, 8), torch.tensor([0.3, 0.8])
     assert model.denoiser.network.extras["augment"].weight.any()
-    stock = UNet2DModel.from_pretrained(folder, subfolder="unet")(x, 1000 * t).sample
+    stock = UNet2DModel.from_pretrained(folder, subfolder="unet")(x, 20 * t).sample
     torch.testing.assert_close(stock, model.velocity()(x, t), atol=1e-4, rtol=0)
     assert json.loads((folder / "model_index.json").read_text())["_class_name"] == "DDPMPipeline"
     assert DiffusionPipeline.from_pretrained(folder)(num_inference_steps=2).images

@@ -159,7 +159,7 @@ def test_labels_steer_and_guidance_steers_further(cli):
 
 def test_a_ddpm_is_sampled_as_ddim_samples_it(ddpm):
     model, pipeline = imgflow.load(ddpm), DDPMPipeline.from_pretrained(ddpm)
-    scheduler = DDIMScheduler.from_config(pipeline.scheduler.config, clip_sample=False, timestep_spacing="trailing")
+    scheduler = DDIMScheduler.from_config(pipeline.scheduler.config, timestep_spacing="trailing")
     scheduler.set_timesteps(10)
     sigmas, last = (1 / scheduler.alphas_cumprod[scheduler.timesteps] - 1).sqrt(), scheduler.alphas_cumprod[-1]
     times = [*(sigmas / ((1 - last).sqrt() + sigmas * (1 - last.sqrt()))).tolist(), 0.0]
@@ -168,7 +168,7 @@ def test_a_ddpm_is_sampled_as_ddim_samples_it(ddpm):
     with torch.no_grad():
         ours = euler(model.velocity(), z, times)
         for t in scheduler.timesteps:
-            z = scheduler.step(pipeline.unet(z, t).sample, t, z).prev_sample
+            z = scheduler.step(pipeline.unet(z, t).sample, t, z, use_clipped_model_output=True).prev_sample
     torch.testing.assert_close(ours, z, atol=2e-3, rtol=0)
 
 

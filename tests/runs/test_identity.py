@@ -126,7 +126,7 @@ def test_a_purged_or_damaged_cache_is_built_again(monkeypatch, tmp_path, damage)
     monkeypatch.setenv("IMGFLOW_CACHE", str(tmp_path / "cache"))
     first = train(run_dir="first")
     files = [file for file in Path("cache").rglob("*") if file.suffix in (".u8", ".npy")]
-    assert {file.parts[1] for file in files} == {"images", "features"}
+    assert {file.parts[1] for file in files} == {"images", "groups", "features"}
     for file in files:
         damage(file)
     assert train(run_dir="second").result == first.result
@@ -189,3 +189,15 @@ def test_a_network_of_ones_own_is_fine_tuned_under_any_path():
     origin = imgflow.train("points", settings)
     tuned = imgflow.train("points", settings | {"init_from": origin, "optimizer.lr": 0})
     assert_same(weights(tuned.path / "last"), weights(origin.path / "last"))
+
+
+def test_a_model_without_a_copy_of_its_code_refuses_an_edited_file():
+    Path("mine.py").write_text(code := NET.replace("from blocks.scale import FACTOR", "FACTOR = 1"))
+    run = imgflow.train("points", {"model": "mine.py:Net", "train.steps": 2, "eval.every": 0})
+    shutil.rmtree(run.path / "last/code")
+    card = run.path / "last/imgflow.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"run": None}))
+    assert imgflow.load(run, trust_code=True).sample(1).shape == (1, 2)
+    Path("mine.py").write_text(code.replace("= 1", "= 2"))
+    with pytest.raises(UserError, match="has changed since"):
+        imgflow.load(run, trust_code=True)

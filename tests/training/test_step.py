@@ -19,7 +19,7 @@ from imgflow.training.batches import Batches, check_divisible
 from imgflow.training.ema import ema_decay
 from imgflow.training.flat import Layout
 from imgflow.training.learner import Learner
-from imgflow.training.optimizers import Optimizer, learning_rate
+from imgflow.training.optimizers import Optimizer, learning_rate, whitener
 
 CPU = torch.device("cpu")
 
@@ -166,3 +166,28 @@ def test_with_gradient_checkpointing_a_long_window_keeps_less_than_one_plain_ste
         return sum(sizes)
 
     assert kept(10, False) > 9 * kept(1, False) and kept(10, True) < kept(1, False) / 10
+
+
+def test_muons_rate_falls_with_the_root_of_the_unets_width_unless_it_is_given():
+    def rate(**settings):
+        return resolve("cifar10_fast", settings).optimizer.options["lr"]
+
+    assert rate(model="unet_small") == 2 * rate() and rate(**{"optimizer.lr": 0.1}) == 0.1
+
+
+def test_whitening_undoes_the_correlation_of_neighbouring_taps():
+    places = torch.cartesian_prod(torch.arange(3.0), torch.arange(3.0))
+    covariance = 0.4 ** torch.cdist(places, places, 1)
+    torch.testing.assert_close(whitener(0.4) @ covariance @ whitener(0.4), torch.eye(9))
+
+
+def test_muon_moves_a_kernel_alike_in_either_memory_order_and_a_boosted_one_further():
+    first, grad, moves = nn.Conv2d(16, 16, 3, bias=False), torch.randn(16, 16, 3, 3), []
+    for order, boosted in ((torch.contiguous_format, False), (torch.channels_last, False), (torch.channels_last, True)):
+        layer = deepcopy(first).to(memory_format=order)
+        layout = Layout(layer, [layer.weight], [layer.weight] if boosted else [])
+        optimizer = Optimizer(layer, layout, schema.Muon(whitening=0.4, boost=3), torch.float32)
+        layer.weight.grad = grad.clone()
+        update(optimizer)
+        moves.append(layer.weight.detach() - first.weight.detach())
+    torch.testing.assert_close((moves[0], 3 * moves[0]), (moves[1], moves[2]))

@@ -31,7 +31,7 @@ class ImageData(PictureReading):
     channels: Annotated[int | None, Help("1 or 3; default: 1 if every picture is grey", least=1, most=3)] = None
     crop: Annotated[Crop, Help("center is the largest square")] = "center"
     limit: Annotated[int | None, Help("use a fixed random choice of this many pictures", least=1)] = None
-    augment: Annotated[Augment, Help("dihedral is all 8 turns and mirrors; edm never shows in samples")] = "none"
+    augment: Annotated[Augment, Help("dihedral is all 8 turns and mirrors; edm tells the network what it did")] = "none"
     augment_probability: Annotated[float, Help("of each of edm's changes", least=0, most=1)] = 0.12
     labels: Annotated[bool, Help("condition on the labels, or on the names of the subfolders")] = False
     label_column: Annotated[str | None, Help("the column of labels, or folder; default: found")] = None

@@ -36,10 +36,6 @@ class Pictures:
         limit = None if extractor.name == "inception" else max(MIN_REFERENCE, REFERENCE_MULTIPLE * n)
         return cls(extractor, images.pixels, subset(images.audit.train, limit), images.audit.content, ranks)
 
-    @classmethod
-    def of_rows(cls, extractor: Extractor, images: ImageSet, rows: np.ndarray, ranks: Ranks) -> "Pictures":
-        return cls(extractor, images.pixels, rows, images.digest(rows), ranks)
-
     @cached_property
     def statistics(self) -> dict[str, np.ndarray]:
         from torch_fidelity.metric_fid import fid_features_to_statistics

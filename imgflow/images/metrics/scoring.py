@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -36,6 +37,10 @@ class Real:
     rows: Rows
     augment: str = "none"
 
+    @cached_property
+    def held_out_digest(self) -> str:
+        return self.images.digest(self.rows.held_out)
+
 
 class Measured(NamedTuple):
     scores: Callable[[], Scores]  # the matrix work, which needs only the main process's host
@@ -65,7 +70,7 @@ class Scorer:
         else:
             self.reference = Pictures.of_training(extractor, real.images, n, ranks)
             if selects and "kid" in self.metrics:
-                self.held_out = Pictures.of_rows(extractor, real.images, real.rows.held_out, ranks)
+                self.held_out = Pictures(extractor, real.images.pixels, real.rows.held_out, real.held_out_digest, ranks)
             if "copied" in self.metrics:
                 self.copies = CopyCheck(real.images.pixels, real.rows.train, real.augment, ranks.device)
         self.protocol = fingerprint(self.reference.key, n, *([self.held_out.key] if self.held_out else []))

@@ -29,11 +29,15 @@ class UNet(Backbone):
     layers: Annotated[int, Help("residual blocks a level", least=1)] = 2
     attention: Annotated[tuple[int, ...], Help("sizes of the levels with attention", least=1)] = ()
     dropout: Annotated[float, Help("in the residual blocks", least=0, most=0.9)] = 0.0
-    time_scale: Annotated[int, Help("the U-Net's timestep is t times this", least=1)] = 1000
+    time_scale: Annotated[int, Help("the U-Net's timestep is t times this", least=1)] = 20
 
     def __post_init__(self) -> None:
         if not self.channels or any(width % 8 for width in self.channels):
             raise ValueError("channels must be multiples of 8")
+
+    @property
+    def widest(self) -> int:
+        return max(self.channels)
 
     @classmethod
     def defaults_for(cls, data: ImageData, objective: Objective) -> dict[str, Any]:
@@ -66,6 +70,9 @@ class UNet(Backbone):
             scheduler = {"_class_name": index["scheduler"][1], "num_train_timesteps": self.time_scale, "shift": 1.0}
             write_json(folder / "scheduler/scheduler_config.json", scheduler)
         write_json(folder / "model_index.json", index)
+
+    def time_matrices(self, network: nn.Module) -> list[nn.Parameter]:
+        return [weight for name, weight in network.named_parameters() if "time_emb" in name]
 
     def inner_layer(self, network: nn.Module) -> nn.Module:
         return network.get_submodule("unet.mid_block")
@@ -112,7 +119,7 @@ class ImageNetwork(nn.Module):
     """A condition that is hidden or left out adds nothing to the embedding."""
 
     def __init__(self, config: dict[str, Any], settings: UNet, inputs: Inputs) -> None:
-        from imgflow.images.networks.layers import ResnetBlock2D, speed_up
+        from imgflow.images.networks.layers import speed_up
 
         super().__init__()
         self.time_scale = settings.time_scale
@@ -120,10 +127,12 @@ class ImageNetwork(nn.Module):
         extended = inputs.takes_step or inputs.conditions
         config = config | {"dropout": settings.dropout, "class_embed_type": "identity" if extended else None}
         self.unet = diffusers.UNet2DModel.from_config({k: v for k, v in config.items() if not k.startswith("_")})
-        last = [block.conv2 for block in self.unet.modules() if isinstance(block, ResnetBlock2D)]
-        for convolution in (*last, self.unet.conv_out):
-            nn.init.zeros_(convolution.weight)
-            nn.init.zeros_(convolution.bias)
+        # Every block starts as the identity, so that the first steps need not undo a random function.
+        for name, weight in self.unet.named_parameters():
+            if name.endswith(("bias", "conv2.weight", "to_out.0.weight", "conv_out.weight")):
+                nn.init.zeros_(weight)
+            elif name.endswith("samplers.0.conv.weight"):
+                nn.init.dirac_(weight)
         self.width = self.unet.time_embedding.linear_2.out_features
         self.extras = nn.ModuleDict({"step": StepEmbedding(self.width)} if inputs.takes_step else {})
         self.extras.update({name: condition_embedding(size, self.width) for name, size in inputs.conditions.items()})
