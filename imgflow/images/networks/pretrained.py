@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from diffusers import DDPMScheduler, UNet2DModel
@@ -18,6 +19,8 @@ from imgflow.runtime.hub import download, fetching
 INDEX = "model_index.json"
 PIPELINES = ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline")
 SCHEDULERS = ("DDPMScheduler", "DDIMScheduler", "PNDMScheduler")
+PREDICTIONS = ("epsilon", "v_prediction", "sample")
+MAX_SIGMA, MAX_EPSILON_SIGMA = 1e4, 200.0
 
 
 def open_ddpm(folder: Path, repo: str | None, device: torch.device) -> ImageModel:
@@ -47,17 +50,43 @@ def open_ddpm(folder: Path, repo: str | None, device: torch.device) -> ImageMode
     with fetching(str(name)):
         unet = UNet2DModel.from_pretrained(folder / unet_at, low_cpu_mem_usage=False)
         scheduler = DDPMScheduler.from_config(read_json(folder / scheduler_at / "scheduler_config.json"))
-    model = ImageModel.create(_card(unet, scheduler), dict(unet.config), device)
+    if (prediction := scheduler.config.prediction_type) not in PREDICTIONS:
+        raise UserError(f"{name} has the prediction_type {prediction}. imgflow knows {', '.join(PREDICTIONS)}.")
+    ddpm = {"log_sigmas": _log_sigmas(scheduler), "prediction": prediction}
+    if kinds[1] != "PNDMScheduler":  # which never clips
+        ddpm |= _limits(scheduler)
+    model = ImageModel.create(_card(unet, ddpm), dict(unet.config), device)
     copy_weights(unet, model.denoiser.network.get_submodule("unet"))
     return model
 
 
-def _card(unet: UNet2DModel, scheduler: DDPMScheduler) -> Card:
-    config, signal = unet.config, scheduler.alphas_cumprod.double().clamp_min(1e-8)
+def _log_sigmas(scheduler: DDPMScheduler) -> list[float]:
+    """Of the levels that are sampled.
+
+    An error in a predicted noise is `sigma` times as large in the picture, and a cosine schedule ends at a `sigma` of
+    20,000. So such a network starts at about the level at which the linear schedule ends. The other kinds start at
+    the first level that is as good as pure noise.
+    """
+    sigmas = (1 / scheduler.alphas_cumprod.double() - 1).sqrt()
+    if scheduler.config.prediction_type == "epsilon":
+        sigmas = sigmas[sigmas < MAX_EPSILON_SIGMA]
+    levels: list[float] = sigmas[: (sigmas < MAX_SIGMA).sum() + 1].clamp_max(MAX_SIGMA).log().tolist()
+    return levels
+
+
+def _limits(scheduler: DDPMScheduler) -> dict[str, float]:
+    config = scheduler.config
+    if config.thresholding:
+        return {"clip": config.sample_max_value, "quantile": config.dynamic_thresholding_ratio}
+    return {"clip": config.clip_sample_range} if config.clip_sample else {}
+
+
+def _card(unet: UNet2DModel, ddpm: dict[str, Any]) -> Card:
+    config, time_scale = unet.config, len(ddpm["log_sigmas"])
     size = [config.sample_size] * 2 if isinstance(config.sample_size, int) else list(config.sample_size)
     levels = enumerate(config.down_block_types)
     attention = tuple(size[0] >> level for level, kind in levels if "Attn" in kind)
-    settings = UNet(tuple(config.block_out_channels), config.layers_per_block, attention, time_scale=len(signal))
+    settings = UNet(tuple(config.block_out_channels), config.layers_per_block, attention, time_scale=time_scale)
     return Card(
         task="images",
         network={"name": "pretrained", **asdict(settings)},
@@ -65,5 +94,5 @@ def _card(unet: UNet2DModel, scheduler: DDPMScheduler) -> Card:
         min_step=None,
         sampling=asdict(Sampling("multistep", 20, "log_sigma")),
         data={"shape": [config.in_channels, *size], "classes": []},
-        ddpm={"log_sigmas": (-signal.logit() / 2).tolist(), "prediction": scheduler.config.prediction_type},
+        ddpm=ddpm,
     )
