@@ -1,9 +1,11 @@
 """Error against network calls on a pretrained DDPM: imgflow's solvers beside diffusers' schedulers.
 
-usage: python scripts/bench/solvers.py TUNED_MODEL... [--n 8] [--plot solvers.png]
+usage: python scripts/bench/solvers.py TUNED_MODEL... [--n 16] [--seed 1000] [--plot solvers.png]
 
 Each TUNED_MODEL is a folder from `imgflow tune`. The error is the RMS distance, in -1..1, from the picture that
-diffusers' UniPC makes in many steps of the same noise. That noise is seed 0's, which no fit has seen.
+diffusers' UniPC makes in many steps of the same noise. No fit has seen that noise, and no setting of a solver was
+chosen on it. A few pictures carry much of the error, so the median picture's is given too. If the model clips its
+predictions, so do the schedulers: all solve the same equation.
 """
 
 import argparse
@@ -27,7 +29,9 @@ SCHEDULERS = {
 
 @torch.no_grad()
 def scheduled(pipeline, kind, karras, noise, steps):
-    scheduler = kind.from_config(pipeline.scheduler.config, use_karras_sigmas=karras)
+    config = pipeline.scheduler.config
+    # These schedulers have no `clip_sample`, but thresholding at their default of 1 is the same.
+    scheduler = kind.from_config(config, use_karras_sigmas=karras, thresholding=config.clip_sample)
     scheduler.set_timesteps(steps)
     x = noise
     for t in scheduler.timesteps:
@@ -57,7 +61,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tuned", nargs="+")
     parser.add_argument("--model", default="google/ddpm-cifar10-32")
-    parser.add_argument("--n", type=int, default=8)
+    parser.add_argument("--n", type=int, default=16)
+    parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--steps", type=int, nargs="+", default=[5, 10, 20])
     parser.add_argument("--exact-steps", type=int, default=80)
     parser.add_argument("--plot", default="solvers.png")
@@ -66,19 +71,20 @@ def main():
 
     model, pipeline = imgflow.load(args.model, "cpu"), DDPMPipeline.from_pretrained(args.model)
     pipeline.unet.to(memory_format=torch.channels_last)
-    noise = model.noise(0, range(args.n))
+    noise = model.noise(args.seed, range(args.n))
     exact = scheduled(pipeline, *SCHEDULERS["UniPC Karras"], noise, args.exact_steps)
     dinov2 = extractor("dinov2", None, noise.shape[-1], torch.device("cpu"))
     features, errors = dinov2(exact), {}
 
     def measure(name, steps, images):
-        error = (from_uint8(images) - from_uint8(exact)).square().mean().sqrt().item()
-        errors.setdefault(name, {})[steps] = error
+        squares = (from_uint8(images) - from_uint8(exact)).square().flatten(1).mean(1)
+        errors.setdefault(name, {})[steps] = error = squares.mean().sqrt().item()
         distance = (dinov2(images) - features).norm(dim=1).mean()
-        print(f"| {name} | {steps} | {error:.4f} | {distance:.2f} | {sharpness(images) / sharpness(exact):.3f} |")
+        median, sharp = squares.sqrt().quantile(0.5), sharpness(images) / sharpness(exact)
+        print(f"| {name} | {steps} | {error:.4f} | {median:.4f} | {distance:.2f} | {sharp:.3f} |", flush=True)
         return images
 
-    print("| solver | calls | RMS error | DINOv2 distance | sharpness |\n|---|---|---|---|---|")
+    print("| solver | calls | RMS error | median | DINOv2 distance | sharpness |\n|---|---|---|---|---|---|")
     for folder in args.tuned:
         tuned = imgflow.load(folder, "cpu")
         fitted = measure("imgflow fitted", tuned.sampling().steps, tuned.sample(noise=noise))
