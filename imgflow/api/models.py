@@ -1,18 +1,17 @@
 """From a `MODEL` argument to a model."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from imgflow.api.tasks import parts_of
+from imgflow.api.tasks import TASKS, spec_of
 from imgflow.errors import UserError
-from imgflow.models.card import CARD, Card, model_in
+from imgflow.models.card import CARD, PIPELINE, Card, model_in
 from imgflow.models.trained import Trained
 from imgflow.runs.run import Run
 from imgflow.runtime.hub import download, is_hub_id
-
-INDEX = "model_index.json"
 
 
 def is_model(name: str) -> bool:
@@ -20,7 +19,7 @@ def is_model(name: str) -> bool:
     path = Path(name).expanduser()
     if not path.exists():
         return is_hub_id(name)
-    return bool(model_in(path)) or (path / INDEX).is_file() or Run(path).exists
+    return bool(model_in(path)) or (path / PIPELINE).is_file() or Run(path).exists
 
 
 def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
@@ -30,20 +29,19 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
             raise UserError(f"{name} does not exist. Give a run folder, a model folder or a Hugging Face id.")
         path, repo = download(name, ["*.json"]), name
         if (path / CARD).exists():
-            download(name, ["*.safetensors"])
+            download(name, ["*.safetensors", *(["code/*"] if trust_code else [])])
     if folder := model_in(path):
         card = Card.read(folder)
-        if card.names_code and not trust_code:
+        if card.own_classes and not trust_code:
             raise UserError(
-                f"{name} was trained with the network {card.network['name']}, and opening it runs that code. "
+                f"{name} was trained with {' and '.join(card.own_classes)}, and opening it runs that code. "
                 "If you trust it, add trust_code=true."
             )
-        model: Trained = parts_of(card.task).model.open(folder, card, device)
+        model: Trained = spec_of(card.task).model(card, device, folder)
         return model
-    if (path / INDEX).is_file():
-        from imgflow.images.networks.pretrained import open_ddpm
-
-        return open_ddpm(path, repo, device)
+    if (path / PIPELINE).is_file():
+        model = next(filter(None, (spec_of(task).open_pipeline for task in TASKS)))(path, repo, device)
+        return model
     if Run(path).exists:
         raise UserError(f"{name} has saved no model yet. Let it train until its first checkpoint.")
     raise UserError(f"{name} is not a run or a model: it has no {CARD}. To score samples, add reference=.")
@@ -51,5 +49,7 @@ def load(name: str, device: torch.device, trust_code: bool = False) -> Trained:
 
 def run_settings(name: str) -> dict[str, Any]:
     """Those of the run that a model is, or lies in."""
-    path = Path(name).expanduser().resolve()
-    return next((run.settings for run in (Run(path), Run(path.parent)) if run.exists), {})
+    if not os.path.exists(name := os.path.expanduser(name)):  # noqa: PTH110, PTH111 (they take text that is no path)
+        return {}
+    folders = [folder for path in (Path(name).resolve(), Path(name).absolute()) for folder in (path, path.parent)]
+    return next((Run(folder).settings for folder in folders if Run(folder).exists), {})

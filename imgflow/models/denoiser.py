@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from imgflow.flow import Model, Parametrization
+from imgflow.runtime.hardware import DTYPES
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class Denoiser(nn.Module):
@@ -19,7 +23,7 @@ class Denoiser(nn.Module):
     def __init__(self, network: nn.Module, parametrization: Parametrization, min_step: float | None) -> None:
         super().__init__()
         self.network, self.parametrization, self.min_step = network, parametrization, min_step
-        self.compute_dtype = torch.float32
+        self.precision = "fp32"
         self.recompute = False
 
     @property
@@ -28,8 +32,8 @@ class Denoiser(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
         # Cached casts would let a teacher's call, which has no gradient, cut the student's.
-        half = self.compute_dtype != torch.float32
-        with torch.autocast(x.device.type, self.compute_dtype if half else None, half, cache_enabled=False):
+        half = DTYPES[self.precision] != torch.float32
+        with torch.autocast(x.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False):
             if self.recompute and torch.is_grad_enabled():
                 output = checkpoint(partial(self.network, **condition), x, t, d, use_reentrant=False)
             else:
@@ -43,17 +47,22 @@ class Denoiser(nn.Module):
         """The data as points of the space in which they flow."""
         return data
 
-    def penalty(self, data: Tensor, condition: Mapping[str, Tensor]) -> Tensor | float:
-        """A loss per sample that the task adds to the objective's."""
-        return 0.0
-
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights that suit Muon: those of linear and convolutional layers that are not thin."""
-        layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-        return [layer.weight for layer in layers if min(layer.weight.shape[:2]) >= 16]  # type: ignore[misc]
+    def terms(self, data: Tensor, condition: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Named losses, one a sample, that the task adds to the objective's."""
+        return {}
 
     def allow_forward_derivatives(self) -> None:
         """GroupNorm has a forward-mode derivative only for contiguous fp32 input."""
         for layer in self.modules():
             if isinstance(layer, nn.GroupNorm):
                 layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float().contiguous())
+
+
+class Frozen(Generic[M]):
+    """A teacher, a VAE or a feature network. It is no submodule of its holder, so it is never copied or saved."""
+
+    def __init__(self, module: M) -> None:
+        self.module = module.requires_grad_(False).eval()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self

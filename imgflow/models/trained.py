@@ -1,73 +1,173 @@
 """What the models of all tasks share: their folder, and the way from noise to a sample."""
 
+import shlex
 from collections.abc import Mapping
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from imgflow.config.choices import find_class
+from imgflow.config.own_code import CODE
+from imgflow.config.recipes import Settings, flatten
+from imgflow.config.resolve import Schema
 from imgflow.config.schema import Sampling
-from imgflow.config.tasks import SECTIONS
 from imgflow.config.values import convert_all, options_of
-from imgflow.errors import UserError, first_line
+from imgflow.errors import Diverged, UserError
 from imgflow.flow import Model
 from imgflow.flow.fitted import FittedSolver
 from imgflow.flow.grids import GRIDS
 from imgflow.flow.model import Network, guided
 from imgflow.flow.solvers import SOLVERS, Solver
-from imgflow.models.card import Card
+from imgflow.models.backbones import Backbone, Inputs, PlainModule
+from imgflow.models.card import Card, Info
 from imgflow.models.denoiser import Denoiser
 from imgflow.models.readme import readme
+from imgflow.runtime.compiler import Compiler
 from imgflow.runtime.files import new_folder, write_text
-from imgflow.runtime.hardware import sampling_dtype
+from imgflow.runtime.hardware import arithmetic, choose_precision
 from imgflow.runtime.ranks import Ranks
 
-WEIGHTS = "model.safetensors"
+LONG_JOB, LONG_REPEATED_JOB = 500_000, 50_000  # network calls, from which compiling is expected to pay on a GPU
 
 
-class Trained:
+class Trained(Generic[Info]):
     """A model that samples. `calls` counts its network calls, one for each sample in each."""
 
+    schema: ClassVar[Schema]
+    denoiser_class: ClassVar[type[Denoiser]] = Denoiser
     example: ClassVar[str]  # the arguments of `imgflow sample`, for the model's README
 
-    def __init__(self, card: Card, denoiser: Denoiser, device: torch.device) -> None:
+    def __init__(self, card: Card[Info], device: torch.device, source: Path | nn.Module | None = None) -> None:
+        """With the weights in a `source` folder, or else with fresh ones, shaped like a `source` network."""
         self.card, self.device, self.calls = card, device, 0
-        self.denoiser = denoiser.to(device).eval()
-        denoiser.compute_dtype = sampling_dtype(device, denoiser.prefers_fp32)
+        # A format 1 model has no copy of its code, and nor has one whose class comes from an installed package.
+        saved = {path.name: path for path in source.glob("code/*")} if isinstance(source, Path) else {}
+        self.classes_chosen = {
+            section: find_class(section, stored["name"], self.schema.menus[section], saved.get(section))
+            for section, stored in card.choices.items()
+        }
+        kind, options = self.chosen("model")
+        is_module = isinstance(kind, type) and issubclass(kind, nn.Module)
+        self.backbone: Backbone = PlainModule(kind, options) if is_module else kind(**options)
+        inputs = self.inputs
+        network = (
+            self.backbone.load(inputs, source) if isinstance(source, Path) else self.backbone.build(inputs, source)
+        )
+        self.denoiser = self.denoiser_class(network, card.build_parametrization(), card.min_step).to(device).eval()
+        self.compiler: Compiler | None = None  # a trainer's, whose evaluations repeat
+        self._compiled_for: int | None = None
 
-    @classmethod
-    def open(cls, folder: Path, card: Card, device: torch.device) -> Self:
+    @property
+    def inputs(self) -> Inputs:
         raise NotImplementedError
+
+    @property
+    def guidable(self) -> bool:
+        """Whether training sometimes hid its condition."""
+        return False
+
+    def chosen(self, section: str) -> tuple[Any, dict[str, Any]]:
+        """The class and the options of the `model` or the `condition`."""
+        return self.classes_chosen[section], {k: v for k, v in self.card.choices[section].items() if k != "name"}
+
+    def sample_command(self, folder: str | Path) -> str:
+        place = f"./{folder}" if str(folder).startswith("-") else str(folder)
+        return f"imgflow sample {shlex.quote(place)} {self.example}" + (
+            " trust_code=true" if self.card.own_classes else ""
+        )
+
+    def with_card(self, **changes: Any) -> Self:
+        """The same weights under another description."""
+        other = copy(self)
+        other.card = replace(self.card, **changes)
+        return other
+
+    def on_host(self) -> Self:
+        """A copy that another thread can save while this one goes on training."""
+        tensors = (*self.denoiser.parameters(), *self.denoiser.buffers())
+        copies = {id(t): t.detach().to("cpu", copy=True) for t in tensors}
+        other = copy(self)
+        other.denoiser, other.device = deepcopy(self.denoiser, copies), torch.device("cpu")
+        return other
+
+    def for_job(self, sampling: Sampling, n: int, scoring: bool = False) -> Self:
+        """The same weights, set to draw `n` samples: in their precision, compiled if that pays, and with no calls yet.
+
+        Unless it scores, a CPU stays in fp32, so that a seed gives the same sample on all of them.
+        """
+        job, exact = copy(self), self.denoiser.prefers_fp32 or (self.device.type == "cpu" and not scoring)
+        job.denoiser, job.calls = copy(self.denoiser), 0
+        job.denoiser.precision = choose_precision(sampling.precision, self.device, exact)
+        is_long = n * sampling.steps >= (LONG_REPEATED_JOB if self.compiler else LONG_JOB)
+        job.compiler = (self.compiler or Compiler("auto", self.device)) if is_long else None
+        return job
+
+    def protocol(self, of_reference: str) -> str:
+        """A score depends on the precision of its samples too. Those on disk count as fp32."""
+        return of_reference if self.denoiser.precision == "fp32" else f"{of_reference}-{self.denoiser.precision}"
 
     def save(self, folder: Path) -> None:
         with new_folder(folder) as partial:
-            self.save_weights(partial)
-            self.card.write(partial)
-            write_text(partial / "README.md", readme(self.card, self.example))
+            self.save_into(partial)
+
+    def save_into(self, folder: Path) -> None:
+        """The card comes last, so that a folder which has one is whole."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self.save_weights(folder)
+        for section, kind in self.classes_chosen.items():
+            for name, content in CODE[kind].files.items() if kind in CODE else ():
+                (file := folder / "code" / section / name).parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+        write_text(folder / "README.md", readme(self.card, self.sample_command("MODEL")))
+        self.card.write(folder)
 
     def save_weights(self, folder: Path) -> None:
-        write_weights(self.denoiser.network, folder / WEIGHTS)
+        self.backbone.save(self.denoiser.network, folder, self.card)
+
+    def architecture(self) -> Settings:
+        """The settings that fine-tuning must keep."""
+        fixed = flatten({"model": self.card.network, "parametrization": self.card.parametrization})
+        return {key: value for key, value in fixed.items() if key != "model.dropout"}
+
+    def fine_tuning_defaults(self, needs_step: bool) -> Settings:
+        """A fine-tuned model samples as its origin did, unless one of them takes single steps."""
+        if needs_step or self.card.min_step is not None or self.card.fitted:
+            return {}
+        return {f"sample.{key}": self.card.sampling[key] for key in ("solver", "steps", "grid")}
+
+    def require_field(self, purpose: str) -> None:
+        if not self.denoiser.parametrization.has_field:
+            raise UserError(f"{purpose} needs the instantaneous field, and this model has none. It samples by euler.")
 
     def sampling(self, **changes: Any) -> Any:
         """The model's own way of sampling, with the changes that are not None."""
-        kind = SECTIONS[self.card.task].sample
         changes = {name: value for name, value in changes.items() if value is not None}
         values = self.card.sampling | changes
         if values["solver"] == "fitted":
             values = self._with_fitted_solver(values, "solver" in changes)
-        sampling = kind(**convert_all(options_of(kind), values))
-        if self.card.parametrization == "direct" and sampling.solver != "euler":
-            raise UserError("This model predicts the next state and has no instantaneous field. Use solver=euler.")
-        if sampling.guidance and not self.card.data.get("guidable"):
+        sampling = self.schema.sample(**convert_all(options_of(self.schema.sample), values))
+        if sampling.solver != "euler":
+            self.require_field(f"solver={sampling.solver}")
+        if self.denoiser.parametrization.untold:
+            self._require_trained_step(sampling)
+        if sampling.guidance and not self.guidable:
             raise UserError(
                 "This model never trained with its condition hidden, so it can't be guided. Drop guidance=."
             )
         return sampling
+
+    def _require_trained_step(self, sampling: Sampling) -> None:
+        counts = [round(1 / size) for size in self.card.step_sizes]
+        if [sampling.steps] != counts or sampling.grid != "uniform":
+            right = f"It is right only with steps={counts[0]} grid=uniform." if counts else "No step count is right."
+            raise UserError(
+                f"This model predicts the next state, and was trained without being told its step. {right} "
+                "A longer run, or one with init_from, learns to take any number of steps."
+            )
 
     def _with_fitted_solver(self, values: dict[str, Any], asked: bool) -> dict[str, Any]:
         fitted = self.card.fitted
@@ -87,13 +187,27 @@ class Trained:
     def network(self, guidance: float = 0.0, null: Mapping[str, Tensor] | None = None) -> Network:
         def counted(x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
             self.calls += len(x)
-            return self.denoiser(x, t, d, **condition)
+            # Only batches of the first size are compiled, as a last short one would not repay it.
+            self._compiled_for = self._compiled_for or len(x)
+            compiles = self.compiler and self.denoiser.static_shapes and len(x) == self._compiled_for
+            forward = self.compiler(_forward) if self.compiler and compiles else _forward
+            with arithmetic(self.denoiser.precision, self.device):
+                return forward(self.denoiser, x, t, d, condition)
 
         return guided(counted, null or {}, guidance)
 
     def velocity(self, network: Network | None = None, **condition: Tensor) -> Model:
         """The model as `imgflow.flow` sees it."""
-        return replace(self.denoiser.bind(condition), network=network or self.network())
+        return replace(
+            self.denoiser.bind(condition), network=network or self.network(), step_sizes=self.card.step_sizes
+        )
+
+    def noise(self, seed: int, rows: range) -> Tensor:
+        raise UserError("This model has no noise of a fixed shape, so no solver can be fitted to it.")
+
+    def velocity_of(self, rows: range, guidance: float = 0.0) -> Model:
+        """For samples number `rows`."""
+        return self.velocity()
 
     @torch.no_grad()
     def solve(self, velocity: Model, noise: Tensor, sampling: Sampling) -> Tensor:
@@ -107,39 +221,18 @@ class Trained:
         return {"nfe": int(nfe) if nfe.is_integer() else nfe, "solver": sampling.solver, "steps": sampling.steps}
 
 
+def _forward(denoiser: Denoiser, x: Tensor, t: Tensor, d: Tensor, condition: Mapping[str, Tensor]) -> Tensor:
+    output: Tensor = denoiser(x, t, d, **condition)
+    return output
+
+
 def check_count(n: int, seed: int) -> int:
     if n < 1 or not 0 <= seed < 2**32:
         raise UserError("n must be at least 1, and seed must lie between 0 and 2**32 - 1.")
     return n
 
 
-def own_network(card: Card, shape: tuple[int, ...]) -> nn.Module:
-    """The user's class, as `Class(shape, **options)`."""
-    try:
-        return find_class("model", card.network["name"], {})(shape=shape, **card.network_options)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"model={card.network['name']} can't be built as Class(shape, **options): {error}") from error
-
-
-def write_weights(module: nn.Module, path: Path) -> None:
-    tensors = {
-        name: t.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in module.state_dict().items()
-    }
-    path.write_bytes(save(tensors, {"format": "pt"}))
-
-
-def read_weights(module: nn.Module, path: Path) -> None:
-    try:
-        module.load_state_dict(load_file(path))
-    except (SafetensorError, RuntimeError, FileNotFoundError) as error:
-        raise UserError(f"{path} is missing, damaged or another network's: {first_line(error)}") from error
-
-
-def copy_weights(source: nn.Module, target: nn.Module, skip: str | None = None) -> None:
-    """For fine-tuning: what only the target has, such as a step embedding, keeps its start at zero."""
-    weights = {name: value for name, value in source.state_dict().items() if not (skip and name.startswith(skip))}
-    try:
-        target.load_state_dict(weights, strict=False)
-    except RuntimeError as error:
-        reason = str(error).splitlines()[1].strip()
-        raise UserError(f"init_from names a network of another shape: {reason}") from error
+def finite(x: Tensor) -> Tensor:
+    if not x.isfinite().all():
+        raise Diverged("The model's samples are not finite numbers. Use an earlier model, or less guidance.")
+    return x

@@ -13,11 +13,12 @@ from imgflow.text.corpus import reference_pairs
 from imgflow.text.metrics.outputs import require_text_extra
 from imgflow.text.metrics.scoring import measure, spread, write_for
 from imgflow.text.model import TextModel
-from imgflow.text.settings import Bert, TextMetrics
+from imgflow.text.network import Bert
+from imgflow.text.settings import TextMetrics
 from imgflow.text.tables import Pair, read_lines
 from imgflow.text.task import TextTask
 from imgflow.text.vocabulary import decode, load_tokenizer
-from imgflow.training.commands import Context, Seed
+from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Writes
 from imgflow.training.task import Scores
 
 
@@ -33,21 +34,23 @@ class Scoring(TextMetrics):
 
 
 def sample(
-    context: Context, out: Path, input: Annotated[str, Help("Name a file of sentences.")], seed: Seed = 0
+    context: ModelContext[TextModel], out: Annotated[Path, Writes()], input: str = "", text: str = "", seed: Seed = 0
 ) -> None:
-    model, ranks, path = context.model, context.ranks, Path(input).expanduser()
-    if out.is_dir() or (out.exists() and out.samefile(path)):
-        raise UserError(f"out={out} is a folder, or the input itself. Name another file.")
-    sources = model.tokenise(list(read_lines(path)))
+    model, ranks = context.model, context.ranks
+    if bool(input) == bool(text):
+        raise UserError("Name a file of sentences with input=, or give one sentence with text=.")
+    sources = model.tokenise(list(read_lines(Path(input).expanduser())) if input else [text])
     if cut := sum(len(source) > model.layout.max_source for source in sources):
         say(f"{cut:,} lines were cut to this model's {model.layout.max_source} tokens.")
     mine = ranks.share(len(sources))
-    shares = ranks.gather(model.generate(sources[mine.start : mine.stop], context.sampling, seed))
+    shares = ranks.gather(
+        model.for_job(context.sampling, len(mine)).generate(sources[mine.start : mine.stop], context.sampling, seed)
+    )
     ranks.on_main(lambda: write_text(out, "".join(f"{line}\n" for share in shares for line in share)))
 
 
 def evaluate(
-    context: Context, how: Scoring, n: Annotated[int | None, Help("", least=1)] = None, seed: Seed = 0
+    context: ModelContext[TextModel], how: Scoring, n: Annotated[int | None, Help("", least=1)] = None, seed: Seed = 0
 ) -> Scores:
     require_text_extra()
     run, model = context.run, context.model
@@ -61,7 +64,9 @@ def evaluate(
 
     def written(writer: TextModel) -> tuple[list[str], Scores]:
         sampling = context.sampling if writer is model else writer.sampling(steps=context.sampling.steps)
-        texts, effort = write_for(writer, pairs, sampling, seed, context.ranks)
+        texts, effort = write_for(
+            writer.for_job(sampling, len(pairs), scoring=True), pairs, sampling, seed, context.ranks
+        )
         if context.ranks.on_main(lambda: texts is None):
             raise Diverged("The model's outputs are not finite numbers.")
         return texts or [], effort
@@ -69,7 +74,8 @@ def evaluate(
     texts, effort = written(model)
     rival = _rival(context, how, pairs, lambda other: written(other)[0])
     scores = context.ranks.on_main(lambda: measure(how, model.tokenizer, pairs, texts, rival, context.ranks.device))
-    return scores | {"split": split} | effort
+    protocol = model.for_job(context.sampling, 0, scoring=True).protocol(scores["protocol"])
+    return scores | {"protocol": protocol, "split": split} | effort
 
 
 def evaluate_samples(context: Context, samples: str, how: Scoring, tokenizer: str = Bert.pretrained) -> Scores:
@@ -110,3 +116,15 @@ def _rival(
     if not isinstance(other, TextModel):
         raise UserError(f"against={how.against} is not a model of text.")
     return write(other)
+
+
+SPEC = TaskSpec(
+    TextModel,
+    TextTask,
+    sample,
+    evaluate,
+    evaluate_samples,
+    owns_samples=lambda samples, reference: samples.lower().endswith(".txt"),
+    audit=audit,
+    curves=("bleu", "ibleu", "copied"),
+)

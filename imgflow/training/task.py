@@ -1,7 +1,7 @@
 """All that the trainer knows of images, points or text."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -24,6 +24,7 @@ class Request:
     seed: int
     generator: torch.Generator
     held_out: bool
+    compiled: Callable[[Any], Any] = lambda function: function  # for the task's work on whole batches
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(self.size, *shape, generator=self.generator, device=self.generator.device)[self.rows]
@@ -35,16 +36,15 @@ class Request:
         return self.uniform() < probability
 
 
-@dataclass(frozen=True)
-class Examples:
+class Examples(NamedTuple):
     data: Tensor
     noise: Tensor
-    condition: Mapping[str, Tensor] = field(default_factory=dict)
+    condition: Mapping[str, Tensor] = {}  # a plain dict, which torch can copy and compile
     classes: Tensor | None = None  # noise is paired within each
 
     def rows(self, rows: slice) -> "Examples":
         condition = {name: value[rows] for name, value in self.condition.items()}
-        return replace(self, data=self.data[rows], noise=self.noise[rows], condition=condition, classes=None)
+        return Examples(self.data[rows], self.noise[rows], condition)
 
 
 class Selection(NamedTuple):
@@ -59,6 +59,13 @@ class Selection(NamedTuple):
             f"{name} is {scores[name]:.3g}, over {most:g}" for name, most in self.limits.items() if scores[name] > most
         )
         return next(over, None)
+
+
+class Scored(NamedTuple):
+    """What is left of an evaluation when the device has done its part. The main process calls these, in any thread."""
+
+    scores: Callable[[], Scores]
+    preview: Callable[[Path], Path]  # writes some of the samples to this stem with a suffix
 
 
 class Task(Protocol):
@@ -80,8 +87,5 @@ class Task(Protocol):
     def prepare_evaluation(self) -> None:
         """Fetches what scoring needs, so that a run that can't be scored fails before its first step."""
 
-    def score(self, model: Any, sampling: Any, n: int, seed: int, final: bool) -> Scores:
-        """Called by every process; all get the result."""
-
-    def preview(self, stem: Path) -> Path:
-        """Writes some of the samples that were last scored, to `stem` with a suffix of .png or .txt."""
+    def score(self, model: Any, sampling: Any, n: int, seed: int, final: bool) -> Scored:
+        """Called by every process."""

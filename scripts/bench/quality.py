@@ -27,8 +27,8 @@ from peer import Peer, as_velocity
 
 import imgflow
 from imgflow import flow
+from imgflow.api.tasks import resolve
 from imgflow.config.recipes import parse_arguments
-from imgflow.config.resolve import resolve
 from imgflow.flow.grids import uniform
 from imgflow.images.metrics.features import extractor
 from imgflow.images.metrics.scoring import Real, Scorer

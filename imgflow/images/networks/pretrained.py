@@ -4,15 +4,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import diffusers
 import torch
-from diffusers import DDPMScheduler, UNet2DModel
 
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
-from imgflow.images.model import ImageModel
-from imgflow.images.settings import UNet
+from imgflow.images.model import ImageInfo, ImageModel
+from imgflow.images.networks.unet import UNet
 from imgflow.models.card import Card
-from imgflow.models.trained import copy_weights
+from imgflow.models.weights import copy_weights
 from imgflow.runtime.files import read_json
 from imgflow.runtime.hub import download, fetching
 
@@ -48,19 +48,19 @@ def open_ddpm(folder: Path, repo: str | None, device: torch.device) -> ImageMode
         if (download(str(repo), [weights]) / weights).exists():
             break
     with fetching(str(name)):
-        unet = UNet2DModel.from_pretrained(folder / unet_at, low_cpu_mem_usage=False)
-        scheduler = DDPMScheduler.from_config(read_json(folder / scheduler_at / "scheduler_config.json"))
+        unet = diffusers.UNet2DModel.from_pretrained(folder / unet_at, low_cpu_mem_usage=False)
+        scheduler = diffusers.DDPMScheduler.from_config(read_json(folder / scheduler_at / "scheduler_config.json"))
     if (prediction := scheduler.config.prediction_type) not in PREDICTIONS:
         raise UserError(f"{name} has the prediction_type {prediction}. imgflow knows {', '.join(PREDICTIONS)}.")
     ddpm = {"log_sigmas": _log_sigmas(scheduler), "prediction": prediction}
     if kinds[1] != "PNDMScheduler":  # which never clips
         ddpm |= _limits(scheduler)
-    model = ImageModel.create(_card(unet, ddpm), dict(unet.config), device)
+    model = ImageModel(_card(unet, ddpm), device, unet)
     copy_weights(unet, model.denoiser.network.get_submodule("unet"))
     return model
 
 
-def _log_sigmas(scheduler: DDPMScheduler) -> list[float]:
+def _log_sigmas(scheduler: "diffusers.DDPMScheduler") -> list[float]:
     """Of the levels that are sampled.
 
     An error in a predicted noise is `sigma` times as large in the picture, and a cosine schedule ends at a `sigma` of
@@ -74,14 +74,14 @@ def _log_sigmas(scheduler: DDPMScheduler) -> list[float]:
     return levels
 
 
-def _limits(scheduler: DDPMScheduler) -> dict[str, float]:
+def _limits(scheduler: "diffusers.DDPMScheduler") -> dict[str, float]:
     config = scheduler.config
     if config.thresholding:
         return {"clip": config.sample_max_value, "quantile": config.dynamic_thresholding_ratio}
     return {"clip": config.clip_sample_range} if config.clip_sample else {}
 
 
-def _card(unet: UNet2DModel, ddpm: dict[str, Any]) -> Card:
+def _card(unet: "diffusers.UNet2DModel", ddpm: dict[str, Any]) -> Card[ImageInfo]:
     config, time_scale = unet.config, len(ddpm["log_sigmas"])
     size = [config.sample_size] * 2 if isinstance(config.sample_size, int) else list(config.sample_size)
     levels = enumerate(config.down_block_types)

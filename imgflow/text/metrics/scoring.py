@@ -31,7 +31,7 @@ def write_for(
     model: TextModel, pairs: Sequence[Pair], sampling: TextSampling, seed: int, ranks: Ranks
 ) -> tuple[list[str] | None, Scores]:
     """The outputs for the pairs' sources on the main process (None if they were not finite), and the effort."""
-    model.calls, mine = 0, None
+    mine = None
     with suppress(Diverged):
         mine = model.generate(model.tokenise([pairs[row].source for row in ranks.share(len(pairs))]), sampling, seed)
     shares = ranks.gather(mine)
