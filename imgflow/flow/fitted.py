@@ -1,5 +1,6 @@
 """A few-step solver fitted to one model's own trajectories, with no retraining."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -11,13 +12,19 @@ from torch import Tensor
 from imgflow.flow.model import Time, Velocity
 from imgflow.flow.solvers import multistep
 
+Weights = list[float] | list[list[float]]  # for each part of the basis: one number, or one for each band
+PRIOR_VALUES = 30  # each band's fit also sees this many average values, as the lowest bands have few of their own
+
 
 @dataclass(frozen=True)
 class FittedSolver:
-    """State `i + 1` is `weights[i]` applied to the starting noise and the velocities at `times[0..i]`."""
+    """State `i + 1` is `weights[i]` applied to the starting noise and the velocities at `times[0..i]`.
+
+    A picture's coarse shapes settle before its details, so each band of its frequencies has weights of its own.
+    """
 
     times: list[float]
-    weights: list[list[float]]
+    weights: list[Weights]
 
     def __call__(self, velocity: Velocity, x: Tensor, times: Sequence[float]) -> Tensor:
         basis = [x]
@@ -56,9 +63,7 @@ def fit_solver(velocity: Velocity, paths: Trajectories, steps: int) -> tuple[Fit
     basis, weights = [x], []
     for here, there in pairwise(stops):
         basis.append(velocity(x, paths.times[here], 0.0) if here else paths.velocities[0])
-        columns = torch.stack(basis).flatten(1).double().cpu().numpy()
-        target = paths.states[there].flatten().double().cpu().numpy()
-        weights.append(np.linalg.lstsq(columns.T, target, rcond=1e-5)[0].tolist())
+        weights.append(_least_squares(basis, paths.states[there]))
         x = _combine(weights[-1], basis)
     error = (x - paths.states[-1]).square().mean().sqrt().item()
     return FittedSolver([paths.times[stop] for stop in stops], weights), error
@@ -86,5 +91,46 @@ def cheapest_stops(errors: np.ndarray, steps: int) -> list[int]:
     return [0, *reversed(stops)]
 
 
-def _combine(weights: Sequence[float], basis: Sequence[Tensor]) -> Tensor:
-    return torch.stack([weight * part for weight, part in zip(weights, basis, strict=True)]).sum(0)
+def _least_squares(basis: Sequence[Tensor], target: Tensor) -> Weights:
+    parts = torch.stack([*basis, target]).cpu().double()
+    if target.ndim != 4:
+        return _solve(_gram(parts)).tolist()
+    spectra, bands = _cosine_transform(parts), _bands(target.shape[1:])
+    prior = _gram(spectra) * (PRIOR_VALUES / target.numel())
+    return torch.stack([_solve(_gram(spectra[..., bands == band]) + prior) for band in bands.unique()], 1).tolist()
+
+
+def _gram(parts: Tensor) -> Tensor:
+    return parts.flatten(1) @ parts.flatten(1).T
+
+
+def _solve(gram: Tensor) -> Tensor:
+    """The weights with which the other parts come nearest to the last, leaving out directions of mere rounding."""
+    inverse: Tensor = torch.linalg.pinv(gram[:-1, :-1], rtol=1e-10, hermitian=True)
+    return inverse @ gram[:-1, -1]
+
+
+def _combine(weights: Weights, basis: Sequence[Tensor]) -> Tensor:
+    if isinstance(weights[0], list):
+        table = basis[0].new_tensor(weights)[:, None, _bands(basis[0].shape[1:]).to(basis[0].device)]
+        return _cosine_transform((table * _cosine_transform(torch.stack(list(basis)))).sum(0), inverse=True)
+    return torch.stack([part * weight for weight, part in zip(weights, basis, strict=True)]).sum(0)
+
+
+def _bands(shape: Sequence[int]) -> Tensor:
+    """A number for each entry of a C x H x W spectrum: by octave, with the mean of the channels apart from colour."""
+    channel, down, across = torch.meshgrid(*map(torch.arange, shape), indexing="ij")
+    octave = ((down**2 + across**2).clamp(4, max(shape[1:]) ** 2).double().log2() / 2 + 1e-9).long()
+    numbers: Tensor = (2 * octave + (channel > 0)).unique(return_inverse=True)[1]
+    return numbers
+
+
+def _cosine_transform(x: Tensor, inverse: bool = False) -> Tensor:
+    """Orthonormal, over the last three axes. It is in double precision, which TF32 leaves alone."""
+    y = x.double()
+    for size in x.shape[-3:]:
+        index = torch.arange(size, dtype=y.dtype, device=y.device)
+        waves = torch.cos(math.pi / size * (index[:, None] + 0.5) * index)
+        waves = waves / waves.norm(dim=0)
+        y = y.movedim(-3, -1) @ (waves.T if inverse else waves)
+    return y.to(x.dtype)

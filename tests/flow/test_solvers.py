@@ -1,3 +1,5 @@
+import json
+from dataclasses import asdict
 from itertools import pairwise
 
 import pytest
@@ -5,7 +7,7 @@ import torch
 from kit import S, gaussian_field
 
 from imgflow.flow import dopri5, euler, heun, multistep
-from imgflow.flow.fitted import fit_solver, record
+from imgflow.flow.fitted import FittedSolver, fit_solver, record
 from imgflow.flow.grids import GRIDS, dyadic, karras, uniform
 
 NOISE = torch.linspace(-2, 2, 12, dtype=torch.float64).reshape(4, 3)
@@ -76,6 +78,30 @@ def test_a_fitted_solver_beats_the_multistep_one_on_noise_it_has_not_seen():
         (s(field, test, t) - scales * test).norm() for s, t in ((solver, solver.times), (multistep, uniform(6)))
     )
     assert len(solver.times) == 7 and fitted < plain / 3
+
+
+@pytest.mark.parametrize("shape", [(3, 16, 16), (1, 8, 12)])
+def test_a_solver_fitted_to_pictures_gains_from_their_frequencies(shape):
+    frequency = torch.fft.fftfreq(shape[1])[:, None].hypot(torch.fft.fftfreq(shape[2]))
+    scales = 0.05 / (frequency + 0.02)
+
+    def field(x, t, d):
+        gain = (t - (1 - t) * scales**2) / ((1 - t) ** 2 * scales**2 + t**2)
+        return torch.fft.ifft2(gain * torch.fft.fft2(x.reshape(-1, *shape))).real.reshape(x.shape)
+
+    def error(fit, test):
+        solver, _ = fit_solver(field, record(field, fit, uniform(80)), 2)
+        saved = FittedSolver(**json.loads(json.dumps(asdict(solver))))
+        return (saved(field, test, saved.times) - multistep(field, test, uniform(80))).norm()
+
+    noise = torch.randn(2, 16, *shape)
+    assert error(*noise) < 0.8 * error(*noise.flatten(2))
+
+
+def test_a_saved_solver_with_one_weight_for_all_frequencies_still_samples_pictures():
+    solver, noise = FittedSolver([1, 0.5, 0], [[1, -0.5], [1, -0.5, -0.5]]), torch.randn(2, 3, 4, 4)
+    fitted, plain = (s(lambda x, t, d: (t * x).sin(), noise, solver.times) for s in (solver, euler))
+    torch.testing.assert_close(fitted, plain)
 
 
 @pytest.mark.parametrize("name", ["uniform", "log_sigma", "dyadic"])
