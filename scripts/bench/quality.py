@@ -1,6 +1,6 @@
 """Time to the held-out loss of a tuned torchcfm, at equal batch size and precision, with small U-Nets of equal size.
 
-usage: python scripts/bench/quality.py PICTURES [--steps 200] [--seeds 1 2] [key=value ...]
+usage: python scripts/bench/quality.py PICTURES [--steps 270] [--seeds 1 2] [key=value ...]
 
 The peer starts at each of --rates. The worst run is dropped after an eighth of --peer-steps, and all but the best after
 a third. It is judged by the best of several moving averages of its weights, and is charged only for the steps of its
@@ -30,9 +30,9 @@ from imgflow import flow
 from imgflow.api.tasks import resolve
 from imgflow.config.recipes import parse_arguments
 from imgflow.flow.grids import uniform
+from imgflow.images.codecs import Pixels
 from imgflow.images.metrics.features import extractor
 from imgflow.images.metrics.scoring import Real, Scorer
-from imgflow.images.model import from_uint8
 from imgflow.images.task import ImageTask
 from imgflow.runtime.console import quiet
 from imgflow.runtime.files import fingerprint
@@ -47,7 +47,8 @@ SETTINGS = {
     "train.batch_size": BATCH,
     "train.precision": "fp32",
     "train.validate_every": 0,
-    "optimizer.warmup": 20 * BATCH,
+    "optimizer.lr": 7e-3,  # the recipe's rate is for a network four times as wide
+    "optimizer.warmup": 10 * BATCH,
     "eval.every": 0,
     "ema.others": [],
 }
@@ -57,7 +58,7 @@ class Judge:
     def __init__(self, task, samples):
         self.task, self.samples = task, samples
         generator, rows = torch.Generator().manual_seed(0), task.rows.held_out[:512]
-        data = from_uint8(torch.from_numpy(task.images.pixels[rows])).movedim(3, 1)
+        data = Pixels().encode(torch.from_numpy(task.images.pixels[rows])).movedim(3, 1)
         noise = flow.ExactOT(BATCH)(data, torch.randn(data.shape, generator=generator))
         parts = data, noise, flow.Uniform()(len(data), generator)
         self.batches = list(zip(*(part.to(task.ranks.device).split(BATCH) for part in parts), strict=True))
@@ -76,7 +77,8 @@ class Judge:
         features = extractor("dinov2", None, task.data.size, device)
         scorer = Scorer(features, Real(task.images, task.rows), self.samples, task.ranks)
         noise = task.model.noise(0, range(self.samples)).to(device)
-        return scorer.score(flow.euler(velocity, x, uniform(10)) for x in noise.split(BATCH))["fd_dinov2"]
+        samples = (Pixels().decode(flow.euler(velocity, x, uniform(10))) for x in noise.split(BATCH))
+        return scorer.score(samples).scores()["fd_dinov2"]
 
 
 class PeerRun:
@@ -146,7 +148,7 @@ def main():
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--peer-steps", type=int, default=2000)
     parser.add_argument("--rates", type=float, nargs="+", default=[5e-4, 1e-3, 2e-3])
-    parser.add_argument("--steps", type=int, nargs="*", default=[200])
+    parser.add_argument("--steps", type=int, nargs="*", default=[270])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="the defaults were chosen on seed 0")
     parser.add_argument("--samples", type=int, default=256, help="for the DINOv2 distance; 0 skips it")
     parser.add_argument("--threads", type=int, default=1)

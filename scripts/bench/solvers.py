@@ -16,8 +16,8 @@ from diffusers import DDPMPipeline, DPMSolverMultistepScheduler, UniPCMultistepS
 from matplotlib.figure import Figure
 
 import imgflow
+from imgflow.images.codecs import Pixels
 from imgflow.images.metrics.features import extractor
-from imgflow.images.model import from_uint8, to_uint8
 from imgflow.images.output import write_grid
 
 SCHEDULERS = {
@@ -36,12 +36,12 @@ def scheduled(pipeline, kind, karras, noise, steps):
     x = noise
     for t in scheduler.timesteps:
         x = scheduler.step(pipeline.unet(x, t).sample, t, x).prev_sample
-    return to_uint8(x)
+    return Pixels().decode(x)
 
 
 def sharpness(images):
     """The RMS difference of neighbouring pixels, which blur lowers."""
-    x = from_uint8(images)
+    x = Pixels().encode(images)
     return torch.cat([x.diff(dim=2).flatten(), x.diff(dim=3).flatten()]).square().mean().sqrt().item()
 
 
@@ -77,7 +77,7 @@ def main():
     features, errors = dinov2(exact), {}
 
     def measure(name, steps, images):
-        squares = (from_uint8(images) - from_uint8(exact)).square().flatten(1).mean(1)
+        squares = (Pixels().encode(images) - Pixels().encode(exact)).square().flatten(1).mean(1)
         errors.setdefault(name, {})[steps] = error = squares.mean().sqrt().item()
         distance = (dinov2(images) - features).norm(dim=1).mean()
         median, sharp = squares.sqrt().quantile(0.5), sharpness(images) / sharpness(exact)

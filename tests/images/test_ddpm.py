@@ -14,7 +14,7 @@ from imgflow import UserError
 from imgflow.flow import Model, euler
 from imgflow.flow.ddpm import Ddpm
 from imgflow.flow.model import guided
-from imgflow.images.model import from_uint8
+from imgflow.images.codecs import Pixels
 
 COSINE = {"beta_schedule": "squaredcos_cap_v2"}
 SCHEDULES = {
@@ -80,7 +80,7 @@ def test_the_default_sampler_gives_the_data_as_the_pipeline_does(near_ideal, sch
     pipeline = DDPMPipeline.from_pretrained("ddpm")
     pipeline.set_progress_bar_config(disable=True)
     theirs = 2 * torch.from_numpy(pipeline(64, num_inference_steps=50, output_type="np").images).movedim(3, 1) - 1
-    ours = from_uint8(model.sample(64))
+    ours = Pixels().encode(model.sample(64))
     assert abs(spread(ours) - STD) < max(abs(spread(theirs) - STD), 0.1 * STD)
     assert spread(ours.mean(0)) < STD / 4
 
@@ -116,7 +116,7 @@ def test_inversion_returns_the_picture_even_where_it_is_saturated(near_ideal, pr
     model, _ = near_ideal(0.6, **COSINE, prediction_type=prediction)
     images = model.sample(8)
     again = model.sample(noise=model.invert(images, steps=100), steps=100, solver="heun")
-    assert (images == 255).any() and (from_uint8(again) - from_uint8(images)).abs().max() < 0.05
+    assert (images == 255).any() and (Pixels().encode(again) - Pixels().encode(images)).abs().max() < 0.05
 
 
 def test_guidance_comes_before_the_limit():
@@ -140,7 +140,8 @@ def test_a_fine_tuned_model_trains_without_the_limit_and_samples_with_it(unet):
 
     free, limited = tuned(), tuned(clip_sample_range=0.25)
     torch.testing.assert_close(free.denoiser.state_dict(), limited.denoiser.state_dict(), atol=0, rtol=0)
-    assert from_uint8(limited.sample(2, solver="euler")).abs().max() < 0.26 < from_uint8(free.sample(2)).abs().max()
+    inside, outside = (Pixels().encode(model.sample(2, solver="euler")).abs().max() for model in (limited, free))
+    assert inside < 0.26 < outside
 
 
 def test_a_card_without_limits_opens_and_does_not_clip(near_ideal):
