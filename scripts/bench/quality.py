@@ -125,6 +125,7 @@ def peer_result(judge, args):
     stem = args.out / f"peer-{fingerprint(task.images.digest(task.rows.held_out), args.rates, args.peer_steps)[:12]}"
     weights, scores = stem.with_suffix(".pt"), stem.with_suffix(f".{args.samples}.json")
     if not weights.exists():
+        print(f"Tuning the peer, which will be kept in {weights}.", flush=True)
         torch.save(tune_peer(judge, args.rates, args.peer_steps), weights)
     if not scores.exists():
         trials, lr, state = torch.load(weights)

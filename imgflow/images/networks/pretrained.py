@@ -1,5 +1,6 @@
 """An unconditional diffusers DDPM in pixel space, opened as a flow model."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,7 @@ def _card(unet: "diffusers.UNet2DModel", ddpm: dict[str, Any]) -> Card[ImageInfo
     settings = UNet(tuple(config.block_out_channels), config.layers_per_block, attention, time_scale=time_scale)
     return Card(
         task="images",
-        network={"name": "pretrained", **asdict(settings)},
+        network={"name": "pretrained", **json.loads(json.dumps(asdict(settings)))},  # lists, as in a saved card
         parametrization="ddpm",
         min_step=None,
         sampling=asdict(Sampling("multistep", 20, "log_sigma")),
