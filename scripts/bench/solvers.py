@@ -48,7 +48,7 @@ def sharpness(images):
 def plot(errors, path):
     axes = Figure(figsize=(6.4, 4), dpi=100, layout="constrained").subplots()
     for name, curve in errors.items():
-        axes.plot(list(curve), list(curve.values()), "o-" if "imgflow" in name else ".--", label=name)
+        axes.plot(*zip(*sorted(curve.items()), strict=True), "o-" if "imgflow" in name else ".--", label=name)
     calls = sorted({steps for curve in errors.values() for steps in curve})
     axes.set(xscale="log", yscale="log", xlabel="network calls", ylabel="RMS error, in -1..1")
     axes.set_xticks(calls, map(str, calls))
