@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from imgflow.config.recipes import Settings
 from imgflow.errors import UserError
 from imgflow.models.card import CARD, PIPELINE
 from imgflow.runs.run import OWN_NAMES, STUDY, Run
@@ -19,7 +20,7 @@ MODEL_FILES = re.compile(
 
 @dataclass(frozen=True)
 class Guard:
-    """`inputs` are the values of all the settings that the command and its models were given. Any may be a path."""
+    """`inputs` are the names of all that the command and its models read. Those that are no local path don't count."""
 
     inputs: Iterable[object] = ()
 
@@ -70,6 +71,11 @@ class Guard:
                     path = Path(os.path.expanduser(name))  # noqa: PTH111 (it takes text that is no path)
                     if os.path.exists(path) and not _is_model(path) and not Run(path).exists:  # noqa: PTH110
                         yield path
+
+
+def paths_among(settings: Settings) -> list[str]:
+    """A run stores its paths in full, so a word such as `task: images` is not the folder of that name."""
+    return [text for value in settings.values() if Path(text := str(value)).is_absolute() or ".py:" in text]
 
 
 def _beginning(path: Path, size: int) -> bytes:

@@ -12,6 +12,7 @@ from imgflow.api.tasks import DEFAULT_RECIPE, resolve, spec_of
 from imgflow.config.recipes import Settings, flatten, nest, shown
 from imgflow.config.resolve import Config
 from imgflow.errors import UserError
+from imgflow.models.card import model_in
 from imgflow.models.trained import Trained
 from imgflow.runs.run import MAY_CHANGE, Run
 from imgflow.runtime.ranks import launched
@@ -35,7 +36,7 @@ def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, 
     if not config.general.init_from:
         return config, None
     # A run that has started has its own copy of the network, and no longer needs the one that it came from.
-    name = str(config.run_dir) if Run(config.run_dir).started else config.general.init_from
+    name = str(config.run_dir) if model_in(config.run_dir) else config.general.init_from
     origin = load(name, torch.device("cpu"), trust_code=config.model.own or config.condition.own)
     if origin.card.task != config.general.task:
         raise UserError(f"init_from is a model of {origin.card.task}, and this recipe trains {config.general.task}.")

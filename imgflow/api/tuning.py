@@ -9,8 +9,8 @@ from torch import Tensor
 
 from imgflow.config.values import Help
 from imgflow.flow.fitted import fit_solver, record
-from imgflow.flow.grids import GRIDS
 from imgflow.flow.model import Time
+from imgflow.flow.solvers import GRIDS
 from imgflow.models.trained import Trained, finite
 from imgflow.runtime.console import Progress, say
 from imgflow.training.spec import ModelContext, Seed, Writes

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from imgflow.api.models import load, run_settings
-from imgflow.api.outputs import Guard
+from imgflow.api.outputs import Guard, paths_among
 from imgflow.config.recipes import Settings, parse_arguments
 from imgflow.config.schema import Sampling
 from imgflow.config.values import convert_all, options_of
@@ -14,7 +14,7 @@ from imgflow.errors import UserError
 from imgflow.models.trained import Trained
 from imgflow.runtime.files import to_json, write_json
 from imgflow.runtime.ranks import launched
-from imgflow.training.spec import Context, ModelContext, Writes
+from imgflow.training.spec import NO_PATH, Context, ModelContext, Writes
 
 
 def split(arguments: list[str]) -> tuple[list[str], Settings]:
@@ -69,7 +69,10 @@ def call(function: Callable[..., Any], settings: Settings, context: Context, **f
     copy = {} if "out" in known or "out" not in settings else {"out": take_out(settings, "out=scores.json")}
     values = convert_all(known, settings, also=["out", *options_of(Sampling)])
     writes = {key: note for key in known for note in known[key].notes if isinstance(note, Writes) and values[key]}
-    guard = Guard(_inputs(context, [*fixed.values(), *(v for key, v in values.items() if key not in writes)]))
+    reads = [
+        key for key, option in known.items() if key not in writes and not option.choices and NO_PATH not in option.notes
+    ]
+    guard = Guard(_inputs(context, [*fixed.values(), *(values[key] for key in reads)]))
     named = copy | {key: values[key] for key in writes}
     paths = context.ranks.on_main(lambda: _guarded(guard, named, writes))
     values |= {key: paths[key] for key in writes}
@@ -83,11 +86,13 @@ def call(function: Callable[..., Any], settings: Settings, context: Context, **f
 
 
 def _inputs(context: Context, given: list[Any]) -> list[Any]:
-    """With the settings of every run that is named, and the names that a model remembers of its data."""
+    """With what every named run read. A model that has left its run knows its data by the name alone."""
     runs = [run_settings(value) for value in given if isinstance(value, str)]
     if isinstance(context, ModelContext):
-        runs += [context.run, context.model.card.training]
-    return [*given, *(value for run in runs for value in run.values())]
+        source = context.model.card.training.get("data.source")
+        runs.append(context.run)
+        given = given if context.run or source in context.model.schema.sources else [*given, source]
+    return [*given, *(path for run in runs for path in paths_among(run))]
 
 
 def _guarded(guard: Guard, named: Settings, writes: Mapping[str, Writes]) -> dict[str, Path]:

@@ -13,7 +13,7 @@ examples:
 def run(arguments: list[str]) -> None:
     from pathlib import Path
 
-    from imgflow.api.outputs import Guard
+    from imgflow.api.outputs import Guard, paths_among
     from imgflow.api.tasks import spec_of
     from imgflow.api.training import configure
     from imgflow.cli.arguments import take_out
@@ -27,7 +27,7 @@ def run(arguments: list[str]) -> None:
     config, origin = configure(None, settings)
     check(config)
     default = Path(cache_root(), "previews", f"{config.identity}.png")
-    out = Guard([*settings.values(), *config.settings.values()]).file("out", out, ".png") if out else default
+    out = Guard(paths_among(config.settings)).file("out", out, ".png") if out else default
     spec = spec_of(config.general.task)
     task = spec.task(config, ranks, origin)
     if ranks.main:

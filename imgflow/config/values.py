@@ -34,7 +34,7 @@ class Option:
     type: Any
     default: Any
     help: Help
-    notes: tuple[Any, ...] = ()  # its other annotations
+    notes: tuple[Any, ...] = ()  # its annotations
 
     def convert(self, key: str, value: Any) -> Any:
         for reading in _readings(value):

@@ -1,11 +1,10 @@
 """The equations: tensors in, tensors out. `t = 1` is noise, `t = 0` is data, and a step is `x <- x - d v`."""
 
 from imgflow.flow.couplings import Coupling, ExactOT, Independent, Sinkhorn
-from imgflow.flow.ddpm import Ddpm
 from imgflow.flow.meanflow import MeanFlow
 from imgflow.flow.model import Model, Velocity
 from imgflow.flow.objective import Flow, Objective
-from imgflow.flow.parametrizations import X0, Direct, Edm, Field, Parametrization
+from imgflow.flow.parametrizations import X0, Ddpm, Direct, Edm, Field, Parametrization
 from imgflow.flow.path import Batch, interpolate
 from imgflow.flow.shortcut import Shortcut
 from imgflow.flow.solvers import dopri5, euler, heun, multistep

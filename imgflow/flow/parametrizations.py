@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from imgflow.flow.path import per_sample
@@ -68,3 +69,62 @@ class Edm(Parametrization):
         t = per_sample(t, x)
         variance = state_variance(t)
         return (t - (1 - t) * DATA_STD**2) / variance * x - DATA_STD * variance.rsqrt() * f
+
+
+class Ddpm(Parametrization):
+    """A network trained at discrete noise levels, with one of diffusers' prediction types.
+
+    Its noisiest level `a x0 + b e` still holds a little signal, and its samplers start there. So `t` runs along the
+    straight path `(1 - t + a t) x0 + b t e`, and a noise gives the picture that it gives in diffusers. The network's
+    time is its fractional level, scaled to 0..1.
+
+    As in diffusers, sampling keeps the predicted picture within `clip`. With `quantile` (dynamic thresholding), the
+    limit is that quantile of the picture's magnitudes, between 1 and `clip`, and is scaled to 1. Guidance mixes raw
+    outputs, so it comes before the limit. Training has no limit, since a clamped value has no gradient.
+    """
+
+    needs_fp32 = True
+    log_sigmas: Tensor
+
+    def __init__(
+        self, log_sigmas: Tensor, prediction: str = "epsilon", clip: float | None = None, quantile: float | None = None
+    ) -> None:
+        super().__init__()
+        self.prediction, self.clip, self.quantile = prediction, clip, quantile
+        self.register_buffer("log_sigmas", log_sigmas, persistent=False)
+        lowest, highest = log_sigmas[[0, -1]].exp().tolist()
+        self.a, self.b = (1 + highest**2) ** -0.5, (1 + highest**-2) ** -0.5
+        self.t_min = lowest / (self.b + lowest * (1 - self.a))
+
+    def _signal_and_spread(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        t = t.clamp_min(self.t_min)
+        return 1 - t + self.a * t, self.b * t
+
+    def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        signal, spread = self._signal_and_spread(t)
+        levels, log_sigma = self.log_sigmas, (spread / signal).log()
+        above = torch.searchsorted(levels, log_sigma.detach()).clamp(1, len(levels) - 1)
+        level = above - (levels[above] - log_sigma) / (levels[above] - levels[above - 1])
+        return x / per_sample(signal.hypot(spread), x), level / len(levels)
+
+    def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
+        signal, spread = self._signal_and_spread(per_sample(t, x))
+        if self.prediction == "v_prediction":
+            size = signal.hypot(spread)
+            clean, noise = (signal * x / size - spread * f) / size, (spread * x / size + signal * f) / size
+        elif self.prediction == "sample":
+            clean, noise = f, (x - signal * f) / spread
+        else:
+            clean, noise = (x - spread * f) / signal, f
+        if self.clip is not None and not self.training:
+            # What is cut from the picture goes to the noise, so that the two still add up to the state.
+            limited = _limited(clean, self.clip, self.quantile)
+            clean, noise = limited, noise + (clean - limited) * (signal / spread)
+        return self.b * noise - (1 - self.a) * clean
+
+
+def _limited(clean: Tensor, clip: float, quantile: float | None) -> Tensor:
+    if quantile is None:
+        return clean.clamp(-clip, clip)
+    limit = clean.abs().flatten(1).quantile(quantile, dim=1).clamp(1, clip)
+    return (clean / per_sample(limit, clean)).clamp(-1, 1)

@@ -24,7 +24,7 @@ from imgflow.images.task import ImageTask
 from imgflow.runtime.cache import evict
 from imgflow.runtime.console import Progress
 from imgflow.runtime.seeds import seeded
-from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec, Writes
+from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec, Word, Writes
 from imgflow.training.task import Request, Scores
 
 WRITERS = {".png": write_grid, ".npz": write_array}
@@ -35,7 +35,7 @@ def sample(
     out: Annotated[Path, Writes(tuple(WRITERS), folder=True)],
     n: Count = 64,
     seed: Seed = 0,
-    label: str = "",
+    label: Word = "",
     input: str = "",
 ) -> None:
     model, ranks, suffix = context.model, context.ranks, out.suffix.lower()

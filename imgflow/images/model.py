@@ -13,8 +13,7 @@ from imgflow.config.resolve import Schema
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
 from imgflow.flow import Model
-from imgflow.flow.grids import GRIDS
-from imgflow.flow.solvers import SOLVERS
+from imgflow.flow.solvers import GRIDS, SOLVERS
 from imgflow.images.codecs import Pixels
 from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import PARAMETERS

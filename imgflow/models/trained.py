@@ -19,9 +19,8 @@ from imgflow.config.values import convert_all, options_of
 from imgflow.errors import Diverged, UserError
 from imgflow.flow import Model
 from imgflow.flow.fitted import FittedSolver
-from imgflow.flow.grids import GRIDS
 from imgflow.flow.model import Network, guided
-from imgflow.flow.solvers import SOLVERS, Solver
+from imgflow.flow.solvers import GRIDS, SOLVERS, Solver
 from imgflow.models.backbones import Backbone, Inputs, PlainModule
 from imgflow.models.card import Card, Info
 from imgflow.models.denoiser import Denoiser

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from imgflow.api.outputs import Guard
+from imgflow.api.outputs import Guard, paths_among
 from imgflow.report.curves import colour, draw_curves
 from imgflow.report.runs import Row, collect
 from imgflow.report.tables import tabulate, to_csv
@@ -21,7 +21,7 @@ TABLE_BEGINS = b"data,setting,protocol,n,steps,nfe,"
 def write_report(paths: Sequence[Path], out: Path, named: bool = True) -> list[Path]:
     """Writes the page, and the table beside it as CSV. A file that was not `named` replaces only an earlier report."""
     found = collect(paths)
-    guard = Guard([value for row in found.rows for entry in row.entries for value in entry.settings.values()])
+    guard = Guard([path for row in found.rows for entry in row.entries for path in paths_among(entry.settings)])
     out = guard.file("out", out, ".html", ".htm") if named else out
     tables, sections = tabulate(found.rows), []
     for data in dict.fromkeys(row.entries[0].data for row in found.rows):

@@ -18,7 +18,7 @@ from imgflow.text.settings import PairReading, TextMetrics
 from imgflow.text.tables import Pair, read_lines
 from imgflow.text.task import TextTask
 from imgflow.text.vocabulary import decode, load_tokenizer, mention_unknown
-from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Writes
+from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Word, Writes
 from imgflow.training.task import Scores
 
 
@@ -32,7 +32,7 @@ class Scoring(TextMetrics, PairReading):
 
 
 def sample(
-    context: ModelContext[TextModel], out: Annotated[Path, Writes()], input: str = "", text: str = "", seed: Seed = 0
+    context: ModelContext[TextModel], out: Annotated[Path, Writes()], input: str = "", text: Word = "", seed: Seed = 0
 ) -> None:
     model, ranks = context.model, context.ranks
     if bool(input) == bool(text):

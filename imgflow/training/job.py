@@ -58,7 +58,7 @@ def _is_done(run: Run, config: Config) -> bool:
     if not (run.status == "finished" and model_in(run.path)):
         return False
     stored, now = run.settings, flatten(nest(config.settings))
-    return all(stored[key] == now[key] for key in ("train.steps", *FINAL_KEYS))
+    return all(stored[key] == now[key] for key in ("train.steps", *(FINAL_KEYS if config.eval.every else ())))
 
 
 def _change_of_rate(trainer: Trainer, earlier_steps: int | None) -> Iterator[str]:

@@ -16,6 +16,8 @@ from imgflow.training.task import Scores, Task
 
 Count = Annotated[int, Help("", least=1)]
 Seed = Annotated[int, Help("", least=0, most=2**32 - 1)]
+NO_PATH = "any other text that a command is given may name an input"
+Word = Annotated[str, NO_PATH]
 M = TypeVar("M", bound=Trained[Any])
 T = TypeVar("T", bound=Task)
 

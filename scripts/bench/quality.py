@@ -29,7 +29,7 @@ import imgflow
 from imgflow import flow
 from imgflow.api.tasks import resolve
 from imgflow.config.recipes import parse_arguments
-from imgflow.flow.grids import uniform
+from imgflow.flow.solvers import uniform
 from imgflow.images.codecs import Pixels
 from imgflow.images.metrics.features import extractor
 from imgflow.images.metrics.scoring import Real, Scorer
@@ -47,7 +47,6 @@ SETTINGS = {
     "train.batch_size": BATCH,
     "train.precision": "fp32",
     "train.validate_every": 0,
-    "optimizer.lr": 7e-3,  # the recipe's rate is for a network four times as wide
     "optimizer.warmup": 10 * BATCH,
     "eval.every": 0,
     "ema.others": [],

@@ -20,7 +20,7 @@ import torch
 from imgflow import flow
 from imgflow.api.tasks import resolve, spec_of
 from imgflow.config.recipes import parse_arguments
-from imgflow.flow.grids import uniform
+from imgflow.flow.solvers import uniform
 from imgflow.images.metrics.features import extractor
 from imgflow.runtime.compiler import Compiler
 from imgflow.runtime.hardware import arithmetic, default_device, has_native_bf16

@@ -139,3 +139,10 @@ def test_a_grid_that_is_written_among_the_data_is_not_trained_on(cli):
     for _ in range(2):
         cli("sample", run, "n=4", "out=photos/grid.png")
     assert "ignored: grid.png" in cli("train", f"run_dir={run}", "train.steps=5").err
+
+
+def test_a_folder_that_only_shares_its_name_with_a_setting_is_no_input(cli):
+    run = train(data__labels=True, eval__every=0)
+    for out in ("images/a", "images/b", "7/a", "7/b"):
+        cli("sample", run, "n=1", "label=7", f"out={out}")
+        assert Path(out, "000000.png").exists()

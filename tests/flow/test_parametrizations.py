@@ -3,9 +3,9 @@ import torch
 from kit import S, gaussian_batch, gaussian_field, variance
 
 from imgflow.flow import X0, Direct, Edm, Field, Flow, Model, heun
-from imgflow.flow.ddpm import Ddpm
-from imgflow.flow.grids import karras, uniform
 from imgflow.flow.model import guided
+from imgflow.flow.parametrizations import Ddpm
+from imgflow.flow.solvers import karras, uniform
 from imgflow.flow.timing import WEIGHTINGS
 
 OPTIMAL = {

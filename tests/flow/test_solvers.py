@@ -8,7 +8,7 @@ from kit import S, gaussian_field
 
 from imgflow.flow import dopri5, euler, heun, multistep
 from imgflow.flow.fitted import FittedSolver, fit_solver, record
-from imgflow.flow.grids import GRIDS, dyadic, karras, uniform
+from imgflow.flow.solvers import GRIDS, dyadic, karras, uniform
 
 NOISE = torch.linspace(-2, 2, 12, dtype=torch.float64).reshape(4, 3)
 

@@ -12,8 +12,8 @@ from kit import tiny, write_ddpm
 import imgflow
 from imgflow import UserError
 from imgflow.flow import Model, euler
-from imgflow.flow.ddpm import Ddpm
 from imgflow.flow.model import guided
+from imgflow.flow.parametrizations import Ddpm
 from imgflow.images.codecs import Pixels
 
 COSINE = {"beta_schedule": "squaredcos_cap_v2"}

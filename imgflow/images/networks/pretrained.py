@@ -13,12 +13,11 @@ from imgflow.errors import UserError
 from imgflow.images.data.audit import ImageInfo
 from imgflow.images.model import ImageModel
 from imgflow.images.networks.unet import UNet
-from imgflow.models.card import Card
+from imgflow.models.card import PIPELINE, Card
 from imgflow.models.weights import copy_weights
 from imgflow.runtime.files import read_json
 from imgflow.runtime.hub import download, fetching
 
-INDEX = "model_index.json"
 PIPELINES = ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline")
 SCHEDULERS = ("DDPMScheduler", "DDIMScheduler", "PNDMScheduler")
 PREDICTIONS = ("epsilon", "v_prediction", "sample")
@@ -27,7 +26,7 @@ MAX_SIGMA, MAX_EPSILON_SIGMA = 1e4, 200.0
 
 def open_ddpm(folder: Path, repo: str | None, device: torch.device) -> ImageModel:
     """`folder` holds at least the JSON files. The weights of a Hub `repo` are fetched once it is known to fit."""
-    name, index = repo or folder, read_json(folder / INDEX)
+    name, index = repo or folder, read_json(folder / PIPELINE)
     kinds = index.get("_class_name"), index.get("scheduler", [None])[-1]
     if kinds[0] not in PIPELINES or kinds[1] not in SCHEDULERS:
         raise UserError(
