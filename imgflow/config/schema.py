@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from imgflow.config.values import Help
 
-MUON_RATE, MUON_WIDTH = 7e-3, 64  # the best rate for a U-Net of this width
+MUON_RATE, MUON_WIDTH = 6e-3, 64  # a good rate for a U-Net of this width
 Precision = Literal["auto", "fp32", "tf32", "bf16", "fp16"]
 SolverName = Literal["euler", "heun", "multistep", "dopri5", "fitted"]
 GridName = Literal["uniform", "karras", "log_sigma", "dyadic"]

@@ -64,8 +64,9 @@ class Optimizer(torch.optim.Optimizer):
         self.weights.grad = self.gradient = torch.zeros_like(self.weights)
         super().__init__([self.weights], {})
         self.slots = list(layout.views(self.gradient).values())
-        kinds = [(w.shape, w.stride(-1), name in layout.boosted) for name, w in layout.weights.items()]
-        self.stacks = [Stack(*kind, len(list(run))) for kind, run in groupby(kinds[: len(layout.hidden)])]
+        hidden = {name: layout.weights[name] for name in layout.hidden}
+        kinds = [(weight.shape, weight.stride(-1), name in layout.boosted) for name, weight in hidden.items()]
+        self.stacks = [Stack(*kind, len(list(run))) for kind, run in groupby(kinds)]
         whitening = settings.whitening if isinstance(settings, schema.Muon) else 0
         self.whitener = whitener(whitening).to(self.weights.device, dtype) if whitening else None
         self.hidden = layout.size(layout.hidden)
