@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from imgflow.config.values import Help
 
-MUON_RATE, MUON_WIDTH = 6e-3, 64  # a good rate for a U-Net of this width
+MUON_RATE, MUON_WIDTH, MUON_POWER = 7e-3, 64, 0.6
 Precision = Literal["auto", "fp32", "tf32", "bf16", "fp16"]
 SolverName = Literal["euler", "heun", "multistep", "dopri5", "fitted"]
 GridName = Literal["uniform", "karras", "log_sigma", "dyadic"]
@@ -70,8 +70,8 @@ class Muon(AdamW):
 
     @classmethod
     def defaults_for(cls, width: int | None) -> dict[str, float]:
-        """At one rate, an update changes a layer's output by the square root of its width."""
-        return {"lr": float(f"{MUON_RATE * (MUON_WIDTH / max(width, MUON_WIDTH)) ** 0.5:.2g}")} if width else {}
+        """A power law through the best rates found for U-Nets of width 64 and 256."""
+        return {"lr": float(f"{MUON_RATE * (MUON_WIDTH / max(width, MUON_WIDTH)) ** MUON_POWER:.2g}")} if width else {}
 
 
 @dataclass(frozen=True)

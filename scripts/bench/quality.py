@@ -1,6 +1,6 @@
 """Time to the held-out loss of a tuned torchcfm, at equal batch size and precision, with small U-Nets of equal size.
 
-usage: python scripts/bench/quality.py PICTURES [--steps 270] [--seeds 1 2] [key=value ...]
+usage: python scripts/bench/quality.py PICTURES [--steps 270] [--seeds 3 4] [key=value ...]
 
 The peer starts at each of --rates. The worst run is dropped after an eighth of --peer-steps, and all but the best after
 a third. It is judged by the best of several moving averages of its weights, and is charged only for the steps of its
@@ -149,7 +149,7 @@ def main():
     parser.add_argument("--peer-steps", type=int, default=2000)
     parser.add_argument("--rates", type=float, nargs="+", default=[5e-4, 1e-3, 2e-3])
     parser.add_argument("--steps", type=int, nargs="*", default=[270])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="the defaults were chosen on seed 0")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4], help="the defaults were chosen on seed 0")
     parser.add_argument("--samples", type=int, default=256, help="for the DINOv2 distance; 0 skips it")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))

@@ -168,11 +168,12 @@ def test_with_gradient_checkpointing_a_long_window_keeps_less_than_one_plain_ste
     assert kept(10, False) > 9 * kept(1, False) and kept(10, True) < kept(1, False) / 10
 
 
-def test_muons_rate_falls_with_the_root_of_the_unets_width_unless_it_is_given():
+def test_muons_rate_falls_with_the_unets_width_unless_it_is_given():
     def rate(**settings):
         return resolve("cifar10_fast", settings).optimizer.options["lr"]
 
-    assert rate(model="unet_small") == 2 * rate() and rate(**{"optimizer.lr": 0.1}) == 0.1
+    assert rate(model="unet_small") > rate(**{"model.channels": [128]}) > rate() == 3e-3
+    assert rate(**{"optimizer.lr": 0.1}) == 0.1
 
 
 def test_whitening_undoes_the_correlation_of_neighbouring_taps():
