@@ -75,11 +75,8 @@ def _change_of_rate(trainer: Trainer, earlier_steps: int | None) -> Iterator[str
 def _out_of_memory(trainer: Trainer | None) -> str:
     if trainer is None or (trainer.micro_batch == 1 and _cannot_recompute(trainer.config)):
         return "The model and its optimizer don't fit into the device's memory. Choose a smaller model."
-    cure = (
-        f"train.micro_batch={trainer.micro_batch // 2}"
-        if trainer.micro_batch > 1
-        else "train.gradient_checkpointing=true"
-    )
+    half = trainer.micro_batch // 2
+    cure = f"train.micro_batch={half}" if half else "train.gradient_checkpointing=true"
     return f"Out of memory with {trainer.micro_batch} samples at once. Run the same command with {cure}."
 
 
