@@ -124,6 +124,8 @@ def build(schema: Schema, recipe: str, layers: Layers, given: tuple[str, ...]) -
             raise UserError(f"There is no key {key}. {_suggest_key(key, schema)}")
     objective = _choice("objective", schema, layers)
     layers = with_preset(layers, "objective.name", objective.build().preset)
+    if "condition.name" in merged(layers):
+        layers = with_preset(layers, "condition.name", _choice("condition", schema, layers).build().preset)
     parametrization = flow.PARAMETRIZATIONS[_section("", General, layers).parametrization]
     layers = with_preset(layers, "parametrization", parametrization.preset)
     parts = {name: _section(f"{name}.", kind, layers) for name, kind in schema.sections.items()}

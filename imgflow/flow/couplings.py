@@ -34,7 +34,8 @@ class Coupling:
         if classes is None:
             return torch.from_numpy(self.assign(costs, rng))
         labels, order = classes.cpu().numpy(), np.arange(len(costs))
-        for label in np.unique(labels):
+        found, counts = np.unique(labels, return_counts=True)
+        for label in found[counts > 1]:
             rows = np.flatnonzero(labels == label)
             order[rows] = rows[self.assign(costs[np.ix_(rows, rows)], rng)]
         return torch.from_numpy(order)

@@ -1,20 +1,20 @@
-"""From pictures to the space in which they flow, and back. A codec runs before the noise is drawn and paired."""
+"""The codec of pictures."""
 
-from collections.abc import Sequence
+import math
 
 import torch
 from torch import Tensor
 
+from imgflow.models.codecs import Codec
 
-class Pixels:
-    """uint8 N x C x H x W, scaled to -1..1. Another codec has the same three methods."""
 
-    def shape(self, pictures: Sequence[int]) -> tuple[int, ...]:
-        """Of one sample as it flows."""
-        return tuple(pictures)
+class Pixels(Codec):
+    """uint8 N x C x H x W, scaled to -1..1."""
 
-    def encode(self, pixels: Tensor) -> Tensor:
-        return pixels.float() / 127.5 - 1
+    whole_numbers, log_scale = True, math.log(127.5)
+
+    def encode(self, data: Tensor) -> Tensor:
+        return data.float() / 127.5 - 1
 
     def decode(self, x: Tensor) -> Tensor:
         return ((x + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)

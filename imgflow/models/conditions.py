@@ -1,26 +1,32 @@
 """What a network is told beside the state and the time. A label is one condition among several."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from imgflow.config.choices import Menu
+from imgflow.config.values import Help
 from imgflow.errors import UserError, suggest
+from imgflow.models.codecs import Standardised
 
 
 class Size(NamedTuple):
-    """One of `n` classes, of which number `n` means none, or a vector of `n` numbers."""
+    """One of `n` classes, of which number `n` means none; `n` numbers; or a picture of `n` channels.
 
-    kind: Literal["classes", "vector"]
+    A `vector` is embedded by a matrix, and `values` by a small network.
+    """
+
+    kind: Literal["classes", "vector", "values", "picture"]
     n: int
 
 
 class Condition:
     """A subclass is a dataclass, whose fields are its `condition.*` settings."""
 
+    preset: ClassVar[Mapping[str, Any]] = {}  # the settings that choosing it brings
     size: Size
     dropout: float = 0.0  # the share of training samples from which it is hidden, for guidance
 
@@ -67,6 +73,55 @@ class Label(Condition):
 
     def pairing_classes(self, value: Tensor) -> Tensor:
         return value
+
+
+@dataclass(frozen=True)
+class Continuous(Condition):
+    """Optimal transport between rows of different conditions would tie the noise to the condition in training.
+
+    Sampling has no such tie, so the model would be biased (Cheng and Schwing 2025). The noise stays as it was drawn.
+    """
+
+    preset: ClassVar = {"coupling.name": "independent"}
+    dropout: Annotated[float, Help("share of samples that train without it, for guidance", least=0, most=0.9)] = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Values(Continuous):
+    """The settings of `condition=values`."""
+
+    columns: Annotated[tuple[str, ...], Help("Name the columns of numbers to condition on, as in [a,b].")]
+
+    def __post_init__(self) -> None:
+        if not self.columns or len(set(self.columns)) < len(self.columns):
+            raise ValueError("columns must name one column or more, each once")
+
+
+@dataclass(frozen=True)
+class Numbers(Condition):
+    """Standardised, and followed by a 1, so that hidden values differ from average ones."""
+
+    scale: Standardised
+    dropout: float = 0.0
+    table: Tensor | None = field(default=None, compare=False)  # N x columns, of the data's rows, in their own units
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", Size("values", len(self.scale.mean) + 1))
+
+    def for_training(self, x: Tensor, rows: Tensor) -> Tensor:
+        assert self.table is not None
+        return self.encode(self.table[rows])
+
+    def for_sampling(self, rows: range, given: Tensor) -> Tensor:
+        """`given` has a row for each sample."""
+        return self.encode(given[rows.start : rows.stop])
+
+    def encode(self, values: Tensor) -> Tensor:
+        return torch.nn.functional.pad(self.scale.encode(values), (0, 1), value=1.0)
+
+    def pairing_classes(self, value: Tensor) -> Tensor:
+        """Rows with equal values."""
+        return (value[:, None] == value).all(2).byte().argmax(1)
 
 
 UNCONDITIONAL = Menu({"none": Condition})

@@ -32,5 +32,6 @@ def condition_embedding(size: Size, width: int) -> nn.Module:
     """It starts at zero too, and stays zero for a condition that is hidden."""
     if size.kind == "classes":
         return nn.Embedding.from_pretrained(torch.zeros(size.n + 1, width), freeze=False, padding_idx=size.n)
-    nn.init.zeros_((layer := nn.Linear(size.n, width, bias=False)).weight)
-    return layer
+    is_deep = size.kind == "values"
+    nn.init.zeros_((layer := nn.Linear(width if is_deep else size.n, width, bias=False)).weight)
+    return nn.Sequential(nn.Linear(size.n, width, bias=False), nn.SiLU(), layer) if is_deep else layer

@@ -19,6 +19,7 @@ from imgflow.config.values import convert_all, options_of
 from imgflow.errors import Diverged, UserError
 from imgflow.flow import Model
 from imgflow.flow.fitted import FittedSolver
+from imgflow.flow.likelihood import log_density
 from imgflow.flow.model import Network, guided
 from imgflow.flow.solvers import GRIDS, SOLVERS, Solver
 from imgflow.models.backbones import Backbone, Inputs, PlainModule
@@ -29,7 +30,9 @@ from imgflow.runtime.compiler import Compiler
 from imgflow.runtime.files import new_folder, write_text
 from imgflow.runtime.hardware import arithmetic, choose_precision
 from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import sample_noise
 
+EXACT_DIMENSIONS, LIKELIHOOD_STEPS = 16, 50
 LONG_JOB, LONG_REPEATED_JOB = 500_000, 50_000  # network calls, from which compiling is expected to pay on a GPU
 
 
@@ -212,6 +215,19 @@ class Trained(Generic[Info]):
     def solve(self, velocity: Model, noise: Tensor, sampling: Sampling) -> Tensor:
         solver, times = self.solver(sampling)
         return solver(velocity, noise.to(self.device), times)
+
+    def log_density(self, velocity: Model, x: Tensor, rows: range, seed: int, steps: int | None = None) -> Tensor:
+        """Of points `x` of the space that flows, as float64 on the host. Take `velocity` from `for_likelihood()`."""
+        is_exact = x[0].numel() <= EXACT_DIMENSIONS
+        signs = None if is_exact else sample_noise(seed, rows, x.shape[1:]).sign().to(self.device)
+        return log_density(velocity, x.to(self.device), steps or LIKELIHOOD_STEPS, signs).cpu()
+
+    def for_likelihood(self) -> Self:
+        """The same weights in fp32. A DDPM's flow is not clipped, since a clipped one can't be inverted."""
+        self.require_field("A likelihood")
+        job = self.for_job(self.sampling(precision="fp32"), 0)
+        job.denoiser._modules = job.denoiser._modules | {"parametrization": self.card.build_parametrization()}
+        return job
 
     def effort(self, sampling: Sampling, n: int, ranks: Ranks) -> dict[str, Any]:
         """How `n` samples were made, with the calls that all processes counted."""

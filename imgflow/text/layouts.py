@@ -31,7 +31,7 @@ class Layout:
         """What counts towards `data.max_length`."""
         raise NotImplementedError
 
-    def room(self, length: int) -> int:
+    def longest_target(self, length: int) -> int:
         """The longest target that fits."""
         raise NotImplementedError
 
@@ -65,7 +65,7 @@ class Concatenated(Layout):
     def footprint(self, length: int) -> int:
         return length + self.ends + self.slots(length)
 
-    def room(self, length: int) -> int:
+    def longest_target(self, length: int) -> int:
         return self.slots(length) - 1
 
     def target(self, sources: Sentences, targets: Sentences, longest: int) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +94,7 @@ class Aligned(Layout):
     def footprint(self, length: int) -> int:
         return self.slots(length)
 
-    def room(self, length: int) -> int:
+    def longest_target(self, length: int) -> int:
         return self.slots(length)
 
     def target(self, sources: Sentences, targets: Sentences, longest: int) -> tuple[np.ndarray, np.ndarray]:

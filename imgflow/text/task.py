@@ -36,7 +36,9 @@ class Tokenised:
     def __init__(self, sources: Sentences, targets: Sentences, model: TextModel) -> None:
         layout, pairs = model.layout, [pair for pair in zip(sources, targets, strict=True) if all(pair)]
         self.sources = [source[: layout.max_source] for source, _ in pairs]
-        self.targets = [target[: layout.room(len(kept))] for (_, target), kept in zip(pairs, self.sources, strict=True)]
+        self.targets = [
+            target[: layout.longest_target(len(kept))] for (_, target), kept in zip(pairs, self.sources, strict=True)
+        ]
         self.cut = sum(
             pair != kept for pair, kept in zip(pairs, zip(self.sources, self.targets, strict=True), strict=True)
         )
