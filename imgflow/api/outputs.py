@@ -11,7 +11,7 @@ from imgflow.errors import UserError
 from imgflow.models.card import CARD, PIPELINE
 from imgflow.runs.run import OWN_NAMES, STUDY, Run
 from imgflow.runtime.files import RUN_RECORD, SIGNATURE
-from imgflow.sources.names import local_files
+from imgflow.sources.names import listed_paths, local_files
 
 MODEL_FILES = re.compile(
     r"README\.md|(code|unet|scheduler)(/.*)?|(imgflow|model_index|tokenizer|config|scheduler_config)\.json|.*\.(safetensors|bin)"
@@ -67,7 +67,7 @@ class Guard:
     def _sources(self) -> Iterator[Path]:
         for value in self.inputs:
             if isinstance(value, str | os.PathLike) and (text := str(value)):
-                for name in {text, text.rpartition(":")[0] or text}:  # file.py:Class
+                for name in {*listed_paths(text), text.rpartition(":")[0] or text} - {""}:  # file.py:Class
                     path = Path(os.path.expanduser(name))  # noqa: PTH111 (it takes text that is no path)
                     if os.path.exists(path) and not _is_model(path) and not Run(path).exists:  # noqa: PTH110
                         yield path

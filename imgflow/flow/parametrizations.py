@@ -21,6 +21,10 @@ class Parametrization(nn.Module):
     untold = False  # set for a network that needs the step, and was trained without it
     preset: ClassVar[dict[str, Any]] = {}  # the settings that choosing it brings
 
+    def signal_and_spread(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        """The shares of the data and of the noise in the state."""
+        return 1 - t, t
+
     def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         return x, t
 
@@ -96,19 +100,19 @@ class Ddpm(Parametrization):
         self.a, self.b = (1 + highest**2) ** -0.5, (1 + highest**-2) ** -0.5
         self.t_min = lowest / (self.b + lowest * (1 - self.a))
 
-    def _signal_and_spread(self, t: Tensor) -> tuple[Tensor, Tensor]:
+    def signal_and_spread(self, t: Tensor) -> tuple[Tensor, Tensor]:
         t = t.clamp_min(self.t_min)
         return 1 - t + self.a * t, self.b * t
 
     def inputs(self, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
-        signal, spread = self._signal_and_spread(t)
+        signal, spread = self.signal_and_spread(t)
         levels, log_sigma = self.log_sigmas, (spread / signal).log()
         above = torch.searchsorted(levels, log_sigma.detach()).clamp(1, len(levels) - 1)
         level = above - (levels[above] - log_sigma) / (levels[above] - levels[above - 1])
         return x / per_sample(signal.hypot(spread), x), level / len(levels)
 
     def velocity(self, f: Tensor, x: Tensor, t: Tensor, d: Tensor) -> Tensor:
-        signal, spread = self._signal_and_spread(per_sample(t, x))
+        signal, spread = self.signal_and_spread(per_sample(t, x))
         if self.prediction == "v_prediction":
             size = signal.hypot(spread)
             clean, noise = (signal * x / size - spread * f) / size, (spread * x / size + signal * f) / size

@@ -1,58 +1,61 @@
 """`imgflow sample`, `eval` and `prepare` for images. A function's keyword arguments are its command's keys."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from statistics import fmean
+from typing import Annotated, Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from imgflow.config.values import Help
 from imgflow.errors import UserError
+from imgflow.images.conditions import Paired, Pictured
 from imgflow.images.data.audit import findings, named_data, reference_images
-from imgflow.images.data.dataset import load_images, native_size
+from imgflow.images.data.dataset import ImageSet, load_images, native_sides
 from imgflow.images.data.holdout import all_rows, split_rows
+from imgflow.images.data.partners import picture_partners
 from imgflow.images.data.settings import Crop, PictureReading
+from imgflow.images.feed import Feed
 from imgflow.images.metrics.features import DISTANCES, extractor, stored_batches
+from imgflow.images.metrics.fidelity import FIDELITY, fidelity, likelihood
 from imgflow.images.metrics.reference import Statistics, holds_statistics, save_statistics
 from imgflow.images.metrics.scoring import NEEDS_FEATURES, SHOWN, Measured, Metric, Real, Scorer
 from imgflow.images.model import ImageModel
 from imgflow.images.networks.pretrained import open_ddpm
-from imgflow.images.output import write_array, write_grid, write_numbered
+from imgflow.images.orders import take_order
+from imgflow.images.output import Writer, deliver, write_array, write_grid, write_picture
 from imgflow.images.settings import Features
-from imgflow.images.task import ImageTask
+from imgflow.images.task import ImageTask, arrays_of
+from imgflow.images.wishes import Edit, Wish
+from imgflow.models.conditions import Condition
 from imgflow.runtime.cache import evict
-from imgflow.runtime.console import Progress
-from imgflow.runtime.seeds import seeded
-from imgflow.training.spec import Context, Count, ModelContext, Seed, TaskSpec, Word, Writes
-from imgflow.training.task import Request, Scores
+from imgflow.runtime.files import new_file
+from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Word, Writes
+from imgflow.training.task import Scores
 
-WRITERS = {".png": write_grid, ".npz": write_array}
+WRITERS: dict[str, Writer] = {".png": write_grid, ".npz": write_array}
 
 
 def sample(
     context: ModelContext[ImageModel],
     out: Annotated[Path, Writes(tuple(WRITERS), folder=True)],
-    n: Count = 64,
+    how: Edit,
+    n: Annotated[int | None, Help("", least=1)] = None,
     seed: Seed = 0,
     label: Word = "",
     input: str = "",
+    mask: str = "",
 ) -> None:
-    model, ranks, suffix = context.model, context.ranks, out.suffix.lower()
-    to_folder = suffix not in WRITERS
-    rows, kept = ranks.share(n), []
-    model = model.for_job(context.sampling, len(rows))
-    with Progress("sampling", len(rows), "picture") as progress:
-        for x in model.generate(rows, context.sampling, seed, None, label or None, input or None):
-            if to_folder:
-                out.mkdir(parents=True, exist_ok=True)
-                write_numbered(model.pictures(x), rows.start + progress.done, out)
-            else:
-                kept.append(model.pictures(x))
-            progress.advance(len(x))
-    shares = ranks.gather(kept)
-    if not to_folder:
-        ranks.on_main(lambda: WRITERS[suffix](torch.cat([part for share in shares for part in share]), out))
+    order = take_order(context.model, Wish(n, seed, label or None, input or None, mask or None, how), default=64)
+    writers: dict[str, Writer] = WRITERS | ({".png": _write_alone} if input and len(order.names) == 1 else {})
+    deliver(order, context.sampling, out, context.ranks, writers, (".png", write_picture))
+
+
+def _write_alone(images: Tensor, path: Path) -> None:
+    with new_file(path) as partial:
+        write_picture(images[0], partial)
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,9 @@ class Scoring(PictureReading):
             raise UserError("nearest= draws what the check for copies found. Add metrics=copied.")
 
     def features_or(self, default: str) -> str:
+        needs_none = set(self.metrics) <= {"copied", "nll", *FIDELITY}
         implied = (NEEDS_FEATURES[metric] for metric in self.metrics if metric in NEEDS_FEATURES)
-        return self.features or next(implied, "pixels" if self.metrics == ("copied",) else default)
+        return self.features or next(implied, "pixels" if self.metrics and needs_none else default)
 
     def write_files(self, scorer: Scorer, measured: Measured) -> None:
         if self.nearest:
@@ -83,24 +87,48 @@ class Scoring(PictureReading):
             save_statistics(scorer.reference, scorer.extractor, self.save_reference)
 
 
-def evaluate(context: ModelContext[ImageModel], how: Scoring, reference: str | None = None, seed: Seed = 0) -> Scores:
+def evaluate(
+    context: ModelContext[ImageModel], how: Scoring, reference: str | None = None, input: str = "", seed: Seed = 0
+) -> Scores:
     model, run, ranks = context.model, context.run, context.ranks
-    trained, shape = model.card.training, tuple(model.card.data["shape"])
+    trained, condition = model.card.training, condition_of(context, reference, input, how.metrics)
     features = how.features_or(trained.get("eval.features", "inception"))
     weights = how.weights or (run.get("eval.weights") if run.get("eval.features") == features else None)
-    network = extractor(features, weights, shape[1], ranks.device)
+    network = extractor(features, weights, max(model.shape[1:]), ranks.device)
     real: Real | Statistics
+    n, feed = how.n or trained.get("eval.n", 10_000) * max(1, trained.get("eval.final_multiple", 5)), None
     if reference and holds_statistics(reference):
-        real = Statistics(Path(reference).expanduser(), network, shape)
+        if model.needs_input or "nll" in how.metrics:
+            raise UserError("This score needs the real pictures as reference=, and not only their mu and sigma.")
+        real = Statistics(Path(reference).expanduser(), network, model.shape)
     else:
         images = reference_images(reference, how, how.crop, model.card, run)
         rows = all_rows(images) if reference else split_rows(images, trained.get("eval.select", "distance"))
-        real = Real(images, rows, trained.get("data.augment", "none"))
-    n = how.n or trained.get("eval.n", 10_000) * max(1, trained.get("eval.final_multiple", 5))
+        real, given = Real(images, rows, trained.get("data.augment", "none")), model.card.data.get("input", {})
+        arrays = arrays_of(images, condition, model.classes, channels=given.get("channels"), range=given.get("levels"))
+        feed = Feed(model, arrays, rows)
+        n = how.n or len(feed.unseen) if how.metrics and set(how.metrics) <= {"nll", *FIDELITY} else n
+    found = likelihood(feed, how.n, seed, ranks) if feed and "nll" in how.metrics else {}
+    if set(how.metrics) == {"nll"}:
+        return ranks.on_main(lambda: found)
     scorer = Scorer(network, real, n, ranks, how.metrics)
-    measured = scorer.score_model(model, context.sampling, seed)
+    measured = scorer.score_model(model, context.sampling, seed, feed)
     ranks.on_main(lambda: how.write_files(scorer, measured))
-    return ranks.on_main(measured.scores)
+    return ranks.on_main(lambda: found | measured.scores())
+
+
+def condition_of(context: ModelContext[Any], reference: str | None, input: str, metrics: Sequence[str]) -> Condition:
+    """The model's, with the inputs that go with the reference."""
+    condition: Condition = context.model.condition
+    if set(metrics) & set(FIDELITY) and not isinstance(condition, Pictured):
+        raise UserError("psnr and ssim need a right answer, which only a model with a picture as its condition has.")
+    if not isinstance(condition, Paired):
+        if input:
+            raise UserError("input= names the partners of the reference, and only condition=paired has those.")
+        return condition
+    if not (source := input or (None if reference else context.run.get("condition.source"))):
+        raise UserError("Name the inputs that go with the reference, with input=.")
+    return replace(condition, source=source)
 
 
 def evaluate_samples(
@@ -108,18 +136,20 @@ def evaluate_samples(
     samples: str,
     how: Scoring,
     reference: Annotated[str, Help("Name the real pictures to compare with.")],
-    size: Annotated[int | None, Help("", least=1)] = None,
+    size: Annotated[int | tuple[int, ...] | None, Help("", least=1)] = None,
 ) -> Scores:
-    ranks, size = context.ranks, size or native_size(named_data(samples, how, subset=None))
-    network = extractor(how.features_or("inception"), how.weights, size, ranks.device)
+    if "nll" in how.metrics:
+        raise UserError("nll is a score of a model, and not of its samples.")
+    ranks, size = context.ranks, size or native_sides(named_data(samples, how, subset=None))
     made_as = named_data(samples, how, size=size, limit=how.n, subset=None)
+    network = extractor(how.features_or("inception"), how.weights, max(made_as.sides), ranks.device)
     real_as = named_data(reference, how, size=size, crop=how.crop or "center")
     made = load_images(made_as)
     if how.n and how.n > len(made.train):
         raise UserError(f"n={how.n}, but {samples} holds only {len(made.train):,} pictures.")
     real: Real | Statistics
     if holds_statistics(reference):
-        real = Statistics(Path(reference).expanduser(), network, (made.audit.channels, size, size))
+        real = Statistics(Path(reference).expanduser(), network, made.shape)
     else:
         images = load_images(real_as)
         if made.audit.channels != images.audit.channels:
@@ -128,15 +158,28 @@ def evaluate_samples(
     scorer = Scorer(network, real, len(made.train), ranks, how.metrics)
     measured = scorer.score(stored_batches(made.train, np.array(ranks.share(scorer.n))))
     ranks.on_main(lambda: how.write_files(scorer, measured))
+    found = ranks.on_main(lambda: _against_partners(made, real, how))
     ranks.on_main(lambda: evict("images", made.key))  # samples are scored once, and would fill the cache
-    return ranks.on_main(measured.scores) | {"nfe": None}
+    return found | ranks.on_main(measured.scores) | {"nfe": None}
+
+
+def _against_partners(made: ImageSet, real: Real | Statistics, how: Scoring) -> Scores:
+    """Each sample against the real picture of its name, or of its row."""
+    if not (wanted := [name for name in FIDELITY if name in how.metrics]):
+        return {}
+    if isinstance(real, Statistics):
+        raise UserError("psnr and ssim need the real pictures as reference=, and not only their mu and sigma.")
+    data = real.images.data
+    _, partners = picture_partners(made, data.source, channels=made.audit.channels, crop=data.crop, range=data.range)
+    pairs = zip(made.train, (partners.pixels[row] for row in partners.rows), strict=False)
+    found = [fidelity(answer.transpose(2, 0, 1), truth.transpose(2, 0, 1), 255) for answer, truth in pairs]
+    return {name: fmean(scores[name] for scores in found) for name in wanted}
 
 
 def audit(task: ImageTask, out: Path) -> list[str]:
     """What was found, in lines. Writes a grid of what the model will see."""
-    count = min(SHOWN, len(task.rows.train))
-    request = Request(0, count, slice(None), 0, seeded(0, "preview", device=task.ranks.device), held_out=False)
-    grid = write_grid(task.model.codec.decode(task.examples(request).data).cpu(), out)
+    shown = task.feed.shown(min(SHOWN, len(task.rows.train)))
+    grid = write_grid(shown, out, min(8, len(shown)) if task.model.needs_input else None)
     return [*findings(task.images), f"preview     {grid}"]
 
 
@@ -148,6 +191,6 @@ SPEC = TaskSpec(
     evaluate_samples,
     owns_samples=lambda samples, reference: True,
     audit=audit,
-    curves=(*DISTANCES.values(), "kid", "copied"),
+    curves=(*DISTANCES.values(), "kid", "copied", "psnr"),
     open_pipeline=open_ddpm,
 )

@@ -1,9 +1,11 @@
-"""A model of images: sampling and inversion."""
+"""A model of images: its conditions, and the ways from noise to a picture and back."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,19 +13,27 @@ from imgflow.config.choices import Menu
 from imgflow.config.recipes import Settings
 from imgflow.config.resolve import Schema
 from imgflow.config.schema import Sampling
+from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError
 from imgflow.flow import Model
+from imgflow.flow.model import guided
 from imgflow.flow.solvers import GRIDS, SOLVERS
-from imgflow.images.codecs import Pixels
+from imgflow.images.codecs import codec_of
+from imgflow.images.conditions import CONDITIONS, Inpaint, Pictured
 from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import PARAMETERS
-from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData
+from imgflow.images.data.inputs import read_pictures
+from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData, as_size
 from imgflow.images.networks.unet import AutoUNet, UNet
+from imgflow.images.orders import count_of, take_order
 from imgflow.images.settings import ImageEval, objections
+from imgflow.images.tiles import tiled
+from imgflow.images.wishes import Edit, Wish
 from imgflow.models.backbones import Backbone, Inputs
-from imgflow.models.conditions import Condition, Label, Size
-from imgflow.models.trained import Trained, check_count, finite
-from imgflow.runtime.seeds import sample_noise
+from imgflow.models.codecs import Codec, Standardised
+from imgflow.models.conditions import Condition, Label, Numbers, Size, Values
+from imgflow.models.trained import Trained, finite
+from imgflow.runtime.seeds import derive, sample_noise
 
 PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**19}
 BACKBONES: dict[str, Callable[..., Backbone]] = {
@@ -42,26 +52,59 @@ class ImageModel(Trained[ImageInfo]):
         Sampling,
         ImageEval,
         Menu(BACKBONES, (nn.Module, Backbone)),
-        Menu({"none": Condition}, (Condition,)),
+        CONDITIONS,
         objections,
-        paths=["eval.weights"],
+        paths=["eval.weights", "condition.source"],
         sources=BUILT_IN_SOURCES,
     )
-    example = "n=64 out=grid.png"
-    codec = Pixels()
+
+    @cached_property
+    def codec(self) -> Codec:
+        return codec_of(self.card.data)
+
+    @property
+    def example(self) -> str:  # type: ignore[override]
+        if isinstance(self.condition, Inpaint):
+            return "input=INPUTS mask=MASK out=outputs"
+        return "input=INPUTS out=outputs" if self.needs_input else "n=64 out=grid.png"
+
+    @cached_property
+    def condition(self) -> Condition:
+        """What `condition=` chose."""
+        kind, options = self.chosen("condition")
+        condition: Condition = kind(**options)
+        return condition
+
+    @property
+    def needs_input(self) -> bool:
+        return isinstance(self.condition, Pictured | Values)
 
     @cached_property
     def conditions(self) -> dict[str, Condition]:
         """By the names under which the network gets them."""
-        kind, options = self.chosen("condition")
-        labels: dict[str, Condition] = {"label": Label(self.classes)} if self.classes else {}
-        return labels if kind is Condition else labels | {"condition": kind(**options)}
+        condition, labels = self.condition, dict[str, Condition]({"label": Label(self.classes)} if self.classes else {})
+        if isinstance(condition, Values):
+            condition = Numbers(Standardised(**self.card.data["input"]["standard"]), condition.dropout)
+        return labels if type(condition) is Condition else labels | {"condition": condition}
+
+    @cached_property
+    def input_codec(self) -> Codec:
+        standard = self.card.data.get("input", {}).get("standard")
+        return Standardised(**standard) if standard else self.codec
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the data."""
+        return tuple(self.card.data["shape"])
 
     @property
     def inputs(self) -> Inputs:
-        sizes = {name: condition.size for name, condition in self.conditions.items()}
+        sizes = {
+            name: Size("picture", self.card.data["input"]["channels"] + 1) if isinstance(c, Pictured) else c.size
+            for name, c in self.conditions.items()
+        }
         sizes |= {"augment": Size("vector", PARAMETERS)} if self.card.data.get("augmented") else {}
-        return Inputs(self.codec.shape(self.card.data["shape"]), self.card.min_step is not None, sizes)
+        return Inputs(self.codec.shape(self.shape), self.card.min_step is not None, sizes)
 
     @property
     def guidable(self) -> bool:
@@ -73,19 +116,19 @@ class ImageModel(Trained[ImageInfo]):
 
     @property
     def batch_size(self) -> int:
-        _, height, width = self.card.data["shape"]
-        return max(1, PIXELS_AT_ONCE[self.device.type] // (height * width))
+        return max(1, PIXELS_AT_ONCE[self.device.type] // math.prod(self.shape[1:]))
 
     def architecture(self) -> Settings:
-        channels, size, _ = self.card.data["shape"]
-        return super().architecture() | {"data.channels": channels, "data.size": size}
+        size = as_size(self.shape[1:])
+        fixed = {"data.channels": self.shape[0], "data.size": size if isinstance(size, int) else list(size)}
+        return super().architecture() | fixed
 
     def fine_tuning_defaults(self, needs_step: bool) -> Settings:
         return super().fine_tuning_defaults(needs_step) | ({"data.labels": True} if self.classes else {})
 
     def sample(
         self,
-        n: int = 16,
+        n: int | None = None,
         steps: int | None = None,
         solver: str | None = None,
         seed: int = 0,
@@ -95,12 +138,30 @@ class ImageModel(Trained[ImageInfo]):
         noise: Tensor | None = None,
         input: Any = None,
         precision: str | None = None,
-    ) -> Tensor:
-        """`n` images, or those of `noise`, as uint8 N x C x H x W. Without `label`, the classes take turns."""
+        strength: float | None = None,
+        mask: Any = None,
+        between: int | None = None,
+        fit: bool | None = None,
+    ) -> Any:
+        """`n` images (16), or those of `noise`, or `n` (1) for each `input`, as N x C x H x W in the data's type.
+
+        Without `label`, the classes take turns. Outputs of several sizes come as a list.
+        """
         sampling = self.sampling(steps=steps, solver=solver, guidance=guidance, grid=grid, precision=precision)
-        rows = range(check_count(n, seed) if noise is None else _count(noise, self.inputs.shape))
-        batches = self.for_job(sampling, len(rows)).generate(rows, sampling, seed, noise, label, input)
-        return torch.cat([self.pictures(x) for x in batches])
+        edit = Edit(**convert_all(options_of(Edit), {"strength": strength, "between": between, "fit": fit}))
+        order = take_order(self, Wish(n, seed, label, input, mask, edit, noise), default=16)
+        made = [picture for batch in order.make(range(len(order.names)), sampling) for picture in batch]
+        return torch.stack(made) if len({picture.shape for picture in made}) == 1 else made
+
+    def read(self, source: str, as_input: bool, fit: tuple[int, int] | None) -> Iterator[tuple[str, np.ndarray]]:
+        """Files like the input of its condition, or else like its data. Each is H x W x C."""
+        of_input = self.card.data["input"] if as_input else {}
+        levels = of_input.get("levels", self.card.data.get("levels"))
+        return read_pictures(source, of_input.get("channels", self.shape[0]), fit, levels)
+
+    def read_masks(self, source: str, fit: tuple[int, int] | None) -> Iterator[tuple[str, np.ndarray]]:
+        """True where a pixel is to be filled."""
+        return ((name, pixels >= 128) for name, pixels in read_pictures(source, 1, fit))
 
     def pictures(self, x: Tensor) -> Tensor:
         return self.codec.decode(finite(x)).cpu().contiguous()
@@ -112,38 +173,100 @@ class ImageModel(Trained[ImageInfo]):
         self, rows: range, sampling: Sampling, seed: int, noise: Tensor | None = None, *given: Any
     ) -> Iterator[Tensor]:
         """Samples number `rows`, a batch at a time, on the device and not yet decoded."""
-        for start in range(0, len(rows), self.batch_size):
-            part = rows[start : start + self.batch_size]
+        for part in self.batches(rows):
             x = self.noise(seed, part) if noise is None else noise[part.start : part.stop].float()
             yield self.solve(self.velocity_of(part, sampling.guidance, *given), x, sampling)
 
+    def batches(self, rows: range) -> Iterator[range]:
+        return (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))
+
     def velocity_of(self, rows: range, guidance: float = 0.0, label: Any = None, input: Any = None) -> Model:
-        if label is not None and not self.classes:
-            raise UserError("This model knows no classes. Drop label=, or train one with data.labels=true.")
-        if input is not None and "condition" not in self.conditions:
-            raise UserError("This model was trained with condition=none, so it takes no input=.")
-        given = {"label": label, "condition": input}
-        values = {name: c.for_sampling(rows, given[name]).to(self.device) for name, c in self.conditions.items()}
-        null = {name: self.conditions[name].hidden(value) for name, value in values.items()}
-        return self.velocity(self.network(guidance, null), **values)
+        if self.needs_input and input is None:
+            raise UserError(
+                f"This model was trained with condition={self.card.condition['name']}, so it works only on an input=, "
+                f"as in: {self.sample_command('MODEL')}"
+            )
+        values = self.labels_of(rows, label)
+        if condition := self.conditions.get("condition"):
+            values["condition"] = condition.for_sampling(rows, input).to(self.device)
+        return self.velocity_given(values, guidance)
+
+    def labels_of(self, rows: range, label: Any, take_turns: bool = True) -> dict[str, Tensor]:
+        """A given picture has a class of its own, so for one of those the label is hidden, and takes no turns."""
+        if not self.classes:
+            if label is not None:
+                raise UserError("This model knows no classes. Drop label=, or train one with data.labels=true.")
+            return {}
+        values = self.conditions["label"].for_sampling(rows, label).to(self.device)
+        if label is None and not take_turns:
+            if not self.card.training.get("data.label_dropout"):
+                raise UserError("This model always trained with a label, so name the input's class with label=.")
+            values = self.conditions["label"].hidden(values)
+        return {"label": values}
+
+    def velocity_given(self, values: Mapping[str, Tensor], guidance: float = 0.0) -> Model:
+        """For a state of the training size, or a larger one."""
+        null = {name: self.conditions[name].hidden(v) for name, v in values.items() if self._was_hidden(name)}
+        multiple = self.condition.factor if isinstance(self.condition, Pictured) else 1
+        network = tiled(self.network(), self.inputs.shape[1:], self.batch_size, multiple)
+        return self.velocity(guided(network, null, guidance), **values)
+
+    def _was_hidden(self, name: str) -> bool:
+        return bool(self.card.training.get("data.label_dropout") if name == "label" else self.condition.dropout)
+
+    @property
+    def spread(self) -> float | None:
+        """Of the noise around the input, if the flow starts there."""
+        return self.card.data.get("input", {}).get("noise")
+
+    def to_flow(self, x: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        return (x - values["condition"][:, :-1]) / self.spread if self.spread else x
+
+    def from_flow(self, x: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        return values["condition"][:, :-1] + self.spread * x if self.spread else x
 
     @torch.no_grad()
     def invert(self, images: Tensor, steps: int = 50, solver: str = "heun", label: int | str | None = None) -> Tensor:
-        """The noise from which `sample(noise=...)`, with the same steps and solver, returns these uint8 images."""
+        """The noise from which `sample(noise=...)`, with the same steps and solver, returns these images."""
         self.require_field("Inversion")
         sampling = self.sampling(steps=steps, solver=solver)
-        if images.dtype != torch.uint8 or sampling.solver == "fitted":
-            raise UserError("invert takes uint8 images, and a solver that is not fitted.")
+        if not self.codec.takes(images) or sampling.solver == "fitted":
+            raise UserError("invert takes images of the data's type, such as uint8, and a solver that is not fitted.")
         times, noise = GRIDS[sampling.grid](sampling.steps)[::-1], []
         job = self.for_job(sampling, len(images))
-        for start in range(0, _count(images, tuple(self.card.data["shape"])), self.batch_size):
-            x = self.codec.encode(images[start : start + self.batch_size].to(self.device))
-            velocity = job.velocity_of(range(start, start + len(x)), sampling.guidance, label)
-            noise.append(SOLVERS[sampling.solver](velocity, x, times).cpu())
+        for rows in self.batches(range(count_of(images, self.shape))):
+            x = self.codec.encode(images[rows.start : rows.stop].to(self.device))
+            noise.append(SOLVERS[sampling.solver](job.velocity_of(rows, sampling.guidance, label), x, times).cpu())
         return torch.cat(noise)
 
+    def log_prob(
+        self, images: Any, label: int | str | None = None, input: Any = None, steps: int | None = None, seed: int = 0
+    ) -> Tensor:
+        """The log density of each of N x C x H x W, in the data's own units. `input` has a row for each."""
+        images, job, found = torch.as_tensor(images), self.for_likelihood(), []
+        if not self.codec.takes(images) or self.needs_input != (input is not None):
+            raise UserError("log_prob takes images of the data's type, and input= if the model has a condition.")
+        for rows in self.batches(range(count_of(images, self.shape))):
+            values, part = self.labels_of(rows, label, take_turns=False), slice(rows.start, rows.stop)
+            if condition := self.conditions.get("condition"):
+                given = torch.as_tensor(input).to(self.device) if self.needs_input else None
+                values["condition"] = (
+                    condition.value(self.input_codec.encode(given[part]))
+                    if given is not None and isinstance(condition, Pictured)
+                    else condition.for_sampling(rows, given).to(self.device)
+                )
+            found.append(job.log_prob_given(images[part].to(self.device), values, rows, seed, steps))
+        return torch.cat(found)
 
-def _count(batch: Tensor, shape: tuple[int, ...]) -> int:
-    if batch.shape[1:] != shape or not len(batch):
-        raise UserError(f"This model takes N x {' x '.join(map(str, shape))}, not {list(batch.shape)}.")
-    return len(batch)
+    def log_prob_given(
+        self, data: Tensor, values: Mapping[str, Tensor], rows: range, seed: int, steps: int | None
+    ) -> Tensor:
+        """Whole numbers are spread evenly over their unit, which makes it a lower bound of their log probability."""
+        if isinstance(self.condition, Pictured) and self.condition.derived:
+            raise UserError("This model's input is a function of its output, so the output has no density.")
+        if self.codec.whole_numbers:
+            blur = torch.special.ndtr(sample_noise(derive(seed, "dequantise"), rows, data.shape[1:])) - 0.5
+            data = data.double() + blur.to(self.device)
+        x = self.to_flow(self.codec.encode(data), values)
+        log_scale = self.codec.log_scale + math.log(self.spread or 1.0)
+        return self.log_density(self.velocity_given(values), x, rows, seed, steps) - x[0].numel() * log_scale

@@ -1,6 +1,7 @@
 """Images as files."""
 
 import math
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,16 @@ from einops import rearrange
 from PIL import Image, PngImagePlugin
 from torch import Tensor
 
+from imgflow.config.schema import Sampling
+from imgflow.errors import UserError
+from imgflow.images.wishes import Order
+from imgflow.runtime.console import Progress
 from imgflow.runtime.files import SIGNATURE, new_file
+from imgflow.runtime.ranks import Ranks
 
 SMALLEST_SHOWN = 32  # a grid enlarges tinier pictures
 BORDER = 128
+Writer = Callable[[Tensor, Path], object]
 
 
 def channels_last(images: Tensor) -> np.ndarray:
@@ -40,6 +47,25 @@ def write_array(images: Tensor, path: Path) -> Path:
     return path
 
 
-def write_numbered(images: Tensor, first: int, folder: Path) -> None:
-    for number, pixels in enumerate(channels_last(images), first):
-        picture(pixels).save(folder / f"{number:06d}.png")
+def write_picture(image: Tensor, path: Path) -> None:
+    picture(channels_last(image[None])[0]).save(path)
+
+
+def deliver(
+    order: Order, sampling: Sampling, out: Path, ranks: Ranks, writers: Mapping[str, Writer], one: tuple[str, Writer]
+) -> None:
+    """Makes the outputs in all processes. They go to a file of `writers`, or to a folder with `one` file for each."""
+    write, rows, kept = writers.get(out.suffix.lower()), ranks.share(len(order.names)), []
+    if write and order.sizes > 1:
+        raise UserError(f"The outputs have {order.sizes} sizes, so they don't fit into {out}. Name a folder.")
+    with Progress("sampling", len(rows), "sample") as progress:
+        for batch in order.make(rows, sampling):
+            if write:
+                kept.append(batch)
+            for number, output in enumerate([] if write else batch, rows.start + progress.done):
+                (path := out / f"{order.names[number]}{one[0]}").parent.mkdir(parents=True, exist_ok=True)
+                one[1](output, path)
+            progress.advance(len(batch))
+    shares = ranks.gather(kept)
+    if write:
+        ranks.on_main(lambda: write(torch.cat([part for share in shares for part in share]), out))

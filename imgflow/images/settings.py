@@ -1,14 +1,16 @@
 """The settings of images."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Eval
 from imgflow.config.values import Help
+from imgflow.images.conditions import Pictured
 from imgflow.images.data.settings import ImageData
+from imgflow.models.conditions import Condition
 
 Features = Literal["inception", "dinov2", "pixels"]
 
@@ -25,13 +27,27 @@ class ImageEval(Eval):
 
 def objections(config: Config[ImageData, ImageEval]) -> Iterator[str]:
     data = config.data
+    yield from condition_objections(config, data.labels, data.labels and bool(data.label_dropout))
+    yield from size_objections(config.condition.build(), data.sides)
+    if config.model.name == "pretrained" and not config.general.init_from:
+        yield "model=pretrained is the U-Net of a diffusers DDPM. Name one with init_from."
+
+
+def size_objections(condition: Condition, sides: Sequence[int]) -> Iterator[str]:
+    if isinstance(condition, Pictured) and any(side % condition.factor for side in sides):
+        yield f"The data is {sides[0]}x{sides[1]}, and condition.factor={condition.factor} must divide both sides."
+
+
+def condition_objections(config: Config[Any, Any], labels: bool = False, hides_labels: bool = False) -> Iterator[str]:
     if forward := getattr(config.model.kind, "forward", None):
         found = inspect.getfullargspec(forward)
-        passed = {"augment": data.augment == "edm", "label": data.labels, "condition": config.condition.own}
+        passed = {
+            "augment": config.data.augment == "edm",
+            "label": labels,
+            "condition": config.condition.name != "none",
+        }
         for name in passed:
             if passed[name] and not found.varkw and name not in (*found.args, *found.kwonlyargs):
                 yield f"With these settings the network is called with `{name}`. Add that argument to its forward."
-    if config.sample.guidance and not ((data.labels and data.label_dropout) or config.condition.build().dropout):
-        yield "sample.guidance needs a condition that training sometimes hides. Set data.labels=true."
-    if config.model.name == "pretrained" and not config.general.init_from:
-        yield "model=pretrained is the U-Net of a diffusers DDPM. Name one with init_from."
+    if config.sample.guidance and not (hides_labels or config.condition.build().dropout):
+        yield "sample.guidance needs a condition that training sometimes hides. Set data.labels=true or condition=."

@@ -1,6 +1,6 @@
 """What builds, saves and describes a network. The U-Net, the MLP, BERT and a user's class are equals."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from imgflow.errors import UserError
 from imgflow.flow import Objective
 from imgflow.models.card import Card
 from imgflow.models.conditions import Size
-from imgflow.models.weights import read_weights, write_weights
+from imgflow.models.weights import copy_weights, read_weights, write_weights
 
 WEIGHTS = "model.safetensors"
 
@@ -41,6 +41,10 @@ class Backbone:
     def build(self, inputs: Inputs, like: nn.Module | None = None) -> nn.Module:
         """With fresh weights. `like` is the network that it will be fine-tuned from."""
         raise NotImplementedError
+
+    def inherit(self, source: nn.Module, target: nn.Module, changed: Collection[str]) -> None:
+        """Copies weights for fine-tuning. `changed` names the conditions that now mean something else."""
+        copy_weights(source, target, skip=tuple(f"extras.{name}." for name in changed))
 
     def save(self, network: nn.Module, folder: Path, card: Card) -> None:
         write_weights(network, folder / WEIGHTS)

@@ -21,6 +21,9 @@ class Codec:
         """The mean logarithm of the data's units in one unit of the flow, by which densities differ."""
         raise NotImplementedError
 
+    def takes(self, data: Tensor) -> bool:
+        return not data.is_complex()
+
     def shape(self, data: Sequence[int]) -> tuple[int, ...]:
         """Of one sample as it flows."""
         return tuple(data)

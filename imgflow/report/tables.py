@@ -42,9 +42,13 @@ class Table:
 
     @property
     def references(self) -> dict[str, float]:
-        """What depends on the data alone: the sampling floors, and the score of copying."""
+        """What depends on the data alone: the sampling floors, and the scores of trivial answers."""
         cells = {metric: cell for line in self.lines for metric, cell in line.cells.items()}
-        return {metric: cell.mean for metric, cell in cells.items() if metric.endswith(("_floor", "_copy"))}
+        return {
+            metric: cell.mean
+            for metric, cell in cells.items()
+            if metric.endswith(("_floor", "_copy", "_trivial", "_gaussian"))
+        }
 
     @property
     def metrics(self) -> list[str]:

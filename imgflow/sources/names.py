@@ -58,6 +58,12 @@ def built_in(name: str, known: Collection[str], is_data: Callable[[str], object]
     return bare
 
 
+def listed_paths(text: str) -> list[str]:
+    """One path, or several as in [a.png,b.png]."""
+    is_one = os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (they take text that is no path)
+    return [text] if is_one else [part.strip() for part in text.strip("[]").split(",")]
+
+
 def local_files(name: str) -> Iterator[Path]:
     """Every file that the source `name` may read, if it is a file or folder here. Nothing is downloaded."""
     path = Path(name).expanduser()

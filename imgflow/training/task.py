@@ -29,8 +29,8 @@ class Request:
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(self.size, *shape, generator=self.generator, device=self.generator.device)[self.rows]
 
-    def uniform(self) -> Tensor:
-        return torch.rand(self.size, generator=self.generator, device=self.generator.device)[self.rows]
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(self.size, *shape, generator=self.generator, device=self.generator.device)[self.rows]
 
     def chance(self, probability: float) -> Tensor:
         return self.uniform() < probability

@@ -73,7 +73,7 @@ class Judge:
         if not self.samples:
             return float("nan")
         task, device = self.task, self.task.ranks.device
-        features = extractor("dinov2", None, task.data.size, device)
+        features = extractor("dinov2", None, max(task.data.sides), device)
         scorer = Scorer(features, Real(task.images, task.rows), self.samples, task.ranks)
         noise = task.model.noise(0, range(self.samples)).to(device)
         samples = (Pixels().decode(flow.euler(velocity, x, uniform(10))) for x in noise.split(BATCH))

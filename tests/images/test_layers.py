@@ -10,7 +10,7 @@ from imgflow.images.networks.unet import UNet, unet_config
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-4), (True, 0.05)])
 def test_the_faster_layers_give_the_stock_gradient(half, tolerance):
-    stock = UNet2DModel(**unet_config(UNet((16, 32), 1, (4,)), 8, 3))
+    stock = UNet2DModel(**unet_config(UNet((16, 32), 1, (4,)), (3, 8, 8)))
     speed_up(fast := deepcopy(stock))
     x, t, gradients = torch.randn(4, 3, 8, 8), torch.rand(4), []
     for unet in (stock.train(), fast.train()):

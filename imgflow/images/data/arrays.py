@@ -1,6 +1,7 @@
 """Pictures that come many to a file: parquet, npz, CIFAR-10's batches and scikit-learn's digits."""
 
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,10 +61,9 @@ def list_arrays(path: Path, data: ImageData) -> Listing:
     def split(stack: str) -> tuple[Split, str]:
         images = _pictures(path, stack, arrays[stack])
         kin = {named[stack][0]} if used else {named[stack][0], TRAIN, None}
-        columns = {
-            role or name: name for name, (of, role) in reversed(named.items()) if of in kin and arrays[name].ndim < 3
-        }
-        role = data.label_column and label_column(columns, _split_and_role(data.label_column)[1] or data.label_column)
+        flat = [name for name in reversed(named) if named[name][0] in kin and arrays[name].ndim < 3]
+        columns = {_without_split(name) if data.label_column else named[name][1] or name: name for name in flat}
+        role = data.label_column and label_column(columns, _without_split(data.label_column))
         column = next((columns[name] for name in ([role] if role else LABEL_ARRAYS) if name in columns), None)
         used.extend(filter(None, [stack, column]))
         if column is None or arrays[column].ndim == 0:
@@ -88,6 +88,11 @@ def _split_and_role(name: str) -> tuple[str | None, str]:
     return next(filter(None, map(split_of, words)), None), "_".join(word for word in words if not split_of(word))
 
 
+def _without_split(name: str) -> str:
+    """With its numbers, as `gain_1` is not `gain_2`."""
+    return "_".join(word for word in re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+", name) if not split_of(word)) or name
+
+
 def _load(path: Path) -> Mapping[str, np.ndarray]:
     try:
         loaded = np.load(path, mmap_mode="r")
@@ -109,14 +114,14 @@ def _pictures(path: Path, name: str, array: np.ndarray) -> np.ndarray:
     """As N x H x W, or N x H x W x 3."""
     what = f"{name} in {path} is {array.dtype} of {' x '.join(map(str, array.shape))}"
     if array.dtype != np.uint8:
-        raise UserError(f"{what}. An array of pictures must be uint8: scale it to 0..255.")
+        raise UserError(f"{what}. An array of pictures must be uint8. For real values, use recipe=fields.")
     if array.ndim == 3 and array.shape[2] < 4:
         raise UserError(f"{what}, which is one picture. Stack the pictures as N x H x W x C.")
     images = array[..., None] if array.ndim == 3 else array
     if images.shape[1] in (1, 3) and images.shape[3] > 4:
         images = images.transpose(0, 2, 3, 1)
     if images.shape[3] not in (1, 3):
-        raise UserError(f"{what}. A picture has 1 or 3 channels: keep those that the model should learn.")
+        raise UserError(f"{what}. A picture has 1 or 3 channels. For any other number, use recipe=fields.")
     limits.check_rows(str(path), len(images))
     return images[..., 0] if images.shape[3] == 1 else images
 

@@ -9,10 +9,19 @@ import numpy as np
 from imgflow.errors import UserError
 from imgflow.images.data.dataset import ImageSet, load_images
 from imgflow.images.data.holdout import Rows
-from imgflow.images.data.settings import Crop, ImageData, PictureReading
+from imgflow.images.data.settings import Crop, ImageData, PictureReading, as_size
 from imgflow.images.data.sources import public_name
 from imgflow.models.card import Card
 from imgflow.sources.layout import some, summarise
+
+
+class InputInfo(TypedDict, total=False):
+    """What a card says of the input of a built-in condition."""
+
+    channels: int
+    noise: float  # its spread around the input, if the flow starts there
+    levels: tuple[float, float] | None
+    standard: dict[str, Any]  # the arguments of `Standardised`
 
 
 class ImageInfo(TypedDict, total=False):
@@ -27,6 +36,9 @@ class ImageInfo(TypedDict, total=False):
     limit: int | None
     levels: tuple[float, float] | None
     content: str
+    input: InputInfo
+    standard: dict[str, Any]  # of fields: the arguments of `Standardised`
+    channels: list[str]  # of fields
 
 
 def classes_of(images: ImageSet) -> list[str]:
@@ -47,7 +59,7 @@ def classes_of(images: ImageSet) -> list[str]:
 def summary(images: ImageSet, rows: Rows) -> str:
     """One line, with all that a user must not miss."""
     audit = images.audit
-    kind = f"{'grey' if audit.channels == 1 else 'colour'} pictures of {audit.size}x{audit.size}"
+    kind = f"{'grey' if audit.channels == 1 else 'colour'} pictures of {images.shape[1]}x{images.shape[2]}"
     leaked = int(np.isin(images.groups[rows.held_out], images.groups[rows.train]).sum())
     counts = {
         "validation pictures have a duplicate or near duplicate in training": leaked,
@@ -85,7 +97,7 @@ def findings(images: ImageSet) -> list[str]:
 def description(images: ImageSet) -> ImageInfo:
     data, audit = images.data, images.audit
     return {
-        "shape": [audit.channels, audit.size, audit.size],
+        "shape": list(images.shape),
         "classes": classes_of(images),
         "guidable": bool(data.labels and data.label_dropout),
         "augmented": data.augment == "edm",
@@ -106,10 +118,10 @@ def reference_images(
     named: str | None, reading: PictureReading, crop: Crop | None, card: Card[ImageInfo], run: Mapping[str, Any]
 ) -> ImageSet:
     """The named pictures, or else those that a model trained on, preprocessed as for training."""
-    described, (channels, size, _) = card.data, card.data["shape"]
+    described, (channels, *sides) = card.data, card.data["shape"]
     if named:
         crop, levels = crop or described.get("crop", "center"), reading.range or described.get("levels")
-        return load_images(named_data(named, reading, size=size, channels=channels, crop=crop, range=levels))
+        return load_images(named_data(named, reading, size=as_size(sides), channels=channels, crop=crop, range=levels))
     if not (source := run.get("data.source") or described.get("source")):
         raise UserError("This model does not say where its data is. Name the real pictures with reference=.")
     data = ImageData.of({**card.training, **run}, source=source, **reading.changed(PictureReading))

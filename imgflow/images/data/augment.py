@@ -64,8 +64,11 @@ def _distort(x: Tensor, probability: float, draws: Iterator[Tensor]) -> tuple[Te
     for factor in (_rotation(turn + axis), scaling(aspect, 1 / aspect), _rotation(-axis)):
         chain = _apply(factor.unsqueeze(1), chain.mT).mT
     # The picture spans -1..1, so this shift has a standard deviation of an eighth of its side.
-    centres = (2 * torch.arange(x.shape[3], device=x.device) + 1) / x.shape[3] - 1
-    points = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), 2)
+    down, across = ((2 * torch.arange(side, device=x.device) + 1) / side - 1 for side in x.shape[2:])
+    points = torch.stack(torch.meshgrid(across, down, indexing="xy"), 2)
+    # In those units, a rectangle would be sheared as it turns.
+    ratio = torch.full_like(size, x.shape[2] / x.shape[3])
+    chain = chain * torch.stack([torch.ones_like(ratio), ratio, 1 / ratio, torch.ones_like(ratio)], 1).view(-1, 2, 2)
     grid = _apply(chain[:, None, None], points + shift[:, None, None] / 4)
     changed = nn.functional.grid_sample(x, grid, "bicubic", "reflection", align_corners=False).clamp(-1, 1)
     parameters = [

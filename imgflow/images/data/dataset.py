@@ -24,7 +24,7 @@ from imgflow.runtime.cache import cached
 from imgflow.runtime.console import Progress
 from imgflow.runtime.files import fingerprint, read_json, write_json
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 MAX_VALIDATION = 2048
 CHUNK_ITEMS, CHUNK_BYTES = 128, 32 * 2**20
 PARALLEL_FROM = 256  # pictures; for fewer, starting the workers takes longer than the work
@@ -34,7 +34,6 @@ PARALLEL_FROM = 256  # pictures; for fewer, starting the workers takes longer th
 class Audit:
     """What decoding found. The array holds the training split, and then the validation split."""
 
-    size: int
     channels: int = 1
     train: int = 0
     validation: int = 0
@@ -57,10 +56,21 @@ class ImageSet:
     audit: Audit
     data: ImageData
     key: str  # in the cache
+    folder: Path
 
     @property
     def train(self) -> np.ndarray:
         return self.pixels[: self.audit.train]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.audit.channels, *self.data.sides
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """Of each row's file, if the pictures are files."""
+        names: list[str] | None = read_json(self.folder / "names.json")
+        return names
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -87,17 +97,17 @@ def load_images(data: ImageData) -> ImageSet:
         )
     if not audit.train:
         raise UserError(f"{data.source} holds no pictures.")
-    shape = (audit.train + audit.validation, audit.size, audit.size, audit.channels)
+    shape = (audit.train + audit.validation, *data.sides, audit.channels)
     pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape)
-    return ImageSet(pixels, np.load(folder / "labels.npy"), audit, data, key)
+    return ImageSet(pixels, np.load(folder / "labels.npy"), audit, data, key, folder)
 
 
-def native_size(data: ImageData) -> int:
-    """The shorter side of a source's first readable picture."""
+def native_sides(data: ImageData) -> tuple[int, ...]:
+    """The height and width of a source's first readable picture."""
     train = find_pictures(data).open().train
     for item in train.read(np.arange(len(train))):
         if isinstance(decoded := decode_all([item.payload], Preprocessing(None))[0], Decoded):
-            return len(decoded.pixels)
+            return decoded.pixels.shape[:2]
     raise UserError(f"{data.source} holds no picture that can be read.")
 
 
@@ -110,12 +120,16 @@ def subset(count: int, limit: int | None) -> np.ndarray:
     return np.sort(shuffled(count)[:limit])
 
 
+def chosen_splits(listing: Listing, limit: int | None) -> tuple[Split, Split]:
+    most = min(limit or MAX_VALIDATION, MAX_VALIDATION)
+    train, validation = listing.train, listing.validation
+    return train.only(subset(len(train), limit)), validation.only(subset(len(validation), most))
+
+
 def _build(listing: Listing, data: ImageData, folder: Path) -> None:
-    how, path = Preprocessing(data.size, data.crop), folder / "pixels.u8"
+    how, path = Preprocessing(data.sides, data.crop), folder / "pixels.u8"
     how = replace(how, levels=(data.range[0], data.range[1])) if data.range else how
-    train = listing.train.only(subset(len(listing.train), data.limit))
-    most = min(data.limit or MAX_VALIDATION, MAX_VALIDATION)
-    validation = listing.validation.only(subset(len(listing.validation), most))
+    train, validation = chosen_splits(listing, data.limit)
     found = _decode_into(path, train, validation, how)
     if found.spreads and not data.range and (fitting := choose_levels(found.spreads)) != how.levels:
         how = replace(how, levels=fitting)
@@ -126,7 +140,7 @@ def _build(listing: Listing, data: ImageData, folder: Path) -> None:
         audit.extremes = min(spread.least for spread in found.spreads), max(spread.most for spread in found.spreads)
     audit.channels = data.channels or audit.channels
     if audit.channels == 1:
-        _make_grey(path, data.size)
+        _make_grey(path, data.sides[1])
     audit.content = fingerprint(found.digest.hexdigest(), data.size, audit.channels)
     audit.ignored, audit.no_labels = [*listing.ignored, *audit.ignored], listing.no_labels
     if not listing.no_labels:
@@ -135,12 +149,16 @@ def _build(listing: Listing, data: ImageData, folder: Path) -> None:
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(audit.classes)}
     np.save(folder / "labels.npy", np.array([numbers.get(label, -1) for label in found.labels], np.int64))
     audit.sizes, audit.duplicates = dict(found.sizes.most_common()), audit.train - len(found.distinct)
+    np.save(folder / "positions.npy", np.array(found.positions, np.int64))
+    write_json(folder / "names.json", found.names if listing.named else None)
     write_json(folder / "audit.json", asdict(audit))
 
 
 class _Findings:
-    def __init__(self, size: int) -> None:
-        self.audit, self.digest = Audit(size), hashlib.sha256()
+    def __init__(self) -> None:
+        self.audit, self.digest = Audit(), hashlib.sha256()
+        self.names: list[str] = []
+        self.positions: list[int] = []  # among the listed pictures, of those that are kept
         self.labels: list[str | None] = []
         self.sizes: Counter[str] = Counter()
         self.distinct: set[int] = set()
@@ -155,7 +173,9 @@ class _Findings:
             return
         pixels, raw = decoded.pixels, decoded.pixels.tobytes()
         file.write(raw)
+        self.positions.append(len(self.labels) + len(self.audit.ignored) + len(self.audit.bad))
         self.labels.append(label)
+        self.names.append(name)
         if not training:
             self.audit.validation += 1
             return
@@ -170,8 +190,7 @@ class _Findings:
 
 
 def _decode_into(path: Path, train: Split, validation: Split, how: Preprocessing) -> _Findings:
-    assert how.size
-    both, findings = Split.joined([train, validation]), _Findings(how.size)
+    both, findings = Split.joined([train, validation]), _Findings()
     with path.open("wb") as file, Progress("decoding", len(both), "picture") as progress:
         for row, (name, decoded) in enumerate(_decoded(both.read(np.arange(len(both))), len(both), how)):
             findings.add(name, class_name(both.labels[row]), decoded, row < len(train), file)
@@ -201,9 +220,9 @@ def _decoded(items: Iterable[Item], total: int, how: Preprocessing) -> Iterator[
             yield waiting.popleft(), decoded
 
 
-def _make_grey(path: Path, size: int) -> None:
+def _make_grey(path: Path, width: int) -> None:
     grey = path.with_suffix(".grey")
     with path.open("rb") as source, grey.open("wb") as target:
-        while block := source.read(3 * size * 4096):
-            target.write(Image.frombytes("RGB", (size, len(block) // (3 * size)), block).convert("L").tobytes())
+        while block := source.read(3 * width * 4096):
+            target.write(Image.frombytes("RGB", (width, len(block) // (3 * width)), block).convert("L").tobytes())
     grey.replace(path)

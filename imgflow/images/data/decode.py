@@ -1,4 +1,4 @@
-"""One picture, as people save it, to square uint8 pixels. Worker processes import this, so it avoids torch."""
+"""One picture, as people save it, to uint8 pixels. Worker processes import this, so it avoids torch."""
 
 import io
 import warnings
@@ -37,13 +37,13 @@ PngImagePlugin.MAX_TEXT_CHUNK = 16 * 2**20
 
 @dataclass(frozen=True)
 class Preprocessing:
-    size: int | None  # None keeps the shorter side
+    sides: tuple[int, int] | None  # height and width. None keeps the picture's own
     crop: str = "center"
     levels: Levels = (0.0, 65535.0)  # black and white, in pictures of more than 8 bits
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray  # size x size x 3
+    pixels: np.ndarray  # H x W x 3
     original: tuple[int, int]
     spread: Spread | None  # of a picture of more than 8 bits
 
@@ -104,8 +104,8 @@ def _prepare_deep_colour(image: Image.Image, content: bytes, how: Preprocessing)
 
 def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
     original = image.size
-    if how.crop == "center" and how.size:
-        image.draft(None, (4 * how.size, 4 * how.size))  # a large JPEG decodes much faster at a reduced scale
+    if how.crop == "center" and how.sides:
+        image.draft(None, (4 * max(how.sides),) * 2)  # a large JPEG decodes much faster at a reduced scale
     image = _upright(image)
     spread = None
     if image.mode[0] in "IF":
@@ -115,11 +115,11 @@ def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
         image = Image.fromarray(grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    square = image.crop(_box(image.size, how.crop))
-    square = square if square.mode == "RGB" else square.convert("RGB")
-    if how.size:
-        square = square.resize((how.size, how.size), Image.Resampling.BICUBIC)
-    return Decoded(np.asarray(square), original, spread)
+    part = image.crop(_box(image.size, how))
+    part = part if part.mode == "RGB" else part.convert("RGB")
+    if how.sides:
+        part = part.resize(how.sides[::-1], Image.Resampling.BICUBIC)
+    return Decoded(np.asarray(part), original, spread)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -136,12 +136,13 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _box(size: tuple[int, int], crop: str) -> tuple[int, int, int, int]:
-    if crop == "center":
-        side = min(size)
-        left, top = (size[0] - side) // 2, (size[1] - side) // 2
-    elif size == CELEBA_SIZE:
-        left, top, side = CELEBA_CROPS[crop]
-    else:
-        raise ValueError(f"it is {size[0]}x{size[1]}, and data.crop={crop} is for 178x218; set data.crop=center")
+def _box(size: tuple[int, int], how: Preprocessing) -> tuple[int, int, int, int]:
+    if how.crop == "center":
+        shape = how.sides[::-1] if how.sides else size
+        width, height = (max(1, round(side * min(size[0] / shape[0], size[1] / shape[1]))) for side in shape)
+        left, top = (size[0] - width) // 2, (size[1] - height) // 2
+        return left, top, left + width, top + height
+    if size != CELEBA_SIZE:
+        raise ValueError(f"it is {size[0]}x{size[1]}, and data.crop={how.crop} is for 178x218; set data.crop=center")
+    left, top, side = CELEBA_CROPS[how.crop]
     return left, top, left + side, top + side

@@ -46,7 +46,7 @@ def list_pictures(
 
     used = set(metadata.tables)
     ignored = [name for name in layout.others if name not in used]
-    listing = Listing(split(list(train)), split(list(held_out)), ignored=ignored, no_labels=no_labels)
+    listing = Listing(split(list(train)), split(list(held_out)), ignored=ignored, no_labels=no_labels, named=True)
     cells = [metadata.rows.get(name, {}).get("split") for name in train]
     return listing if data.splits == "none" else listing.split_by(cells)
 

@@ -52,6 +52,7 @@ class Listing:
     classes: Sequence[str] | None = None  # in the source's own order, if it has one
     ignored: Sequence[str] = ()
     no_labels: str = ""  # why the labels can't be used, which matters only to a run that wants them
+    named: bool = False  # whether each picture is a file
 
     def split_by(self, cells: Sequence[Any]) -> "Listing":
         """A column that names the split of each training picture, in a source that has no other splits."""
@@ -68,9 +69,7 @@ class Listing:
 def label_column(columns: Collection[str], named: str | None) -> str | None:
     known = {plain(column): column for column in columns}
     if named and plain(named) not in known:
-        raise UserError(
-            f"There is no column {named} for data.label_column. The columns: {', '.join(columns) or 'none'}."
-        )
+        raise UserError(f"The data has no column {named}. The columns: {', '.join(columns) or 'none'}.")
     return next((known[name] for name in ([plain(named)] if named else LABEL_COLUMNS) if name in known), None)
 
 

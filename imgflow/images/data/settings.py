@@ -1,5 +1,6 @@
 """The `data` settings of images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -27,9 +28,9 @@ class PictureReading(Reading):
 @dataclass(frozen=True)
 class ImageData(PictureReading):
     source: Annotated[str, Help("Give digits, cifar10, celeba, a folder, zip, tar, parquet, npz or Hugging Face id.")]
-    size: Annotated[int, Help("pixels a side", least=4, most=1024)] = 64
+    size: Annotated[int | tuple[int, ...], Help("pixels a side, or [height,width]", least=4, most=1024)] = 64
     channels: Annotated[int | None, Help("1 or 3; default: 1 if every picture is grey", least=1, most=3)] = None
-    crop: Annotated[Crop, Help("center is the largest square")] = "center"
+    crop: Annotated[Crop, Help("center is the largest part of that shape")] = "center"
     limit: Annotated[int | None, Help("use a fixed random choice of this many pictures", least=1)] = None
     augment: Annotated[Augment, Help("dihedral is all 8 turns and mirrors; edm tells the network what it did")] = "none"
     augment_probability: Annotated[float, Help("of each of edm's changes", least=0, most=1)] = 0.12
@@ -42,3 +43,18 @@ class ImageData(PictureReading):
         super().__post_init__()
         if self.channels == 2:
             raise ValueError("channels must be 1 or 3")
+        object.__setattr__(self, "size", as_size(self.sides))
+        if self.sides[0] != self.sides[1] and (self.augment == "dihedral" or self.crop != "center"):
+            raise ValueError("augment=dihedral and CelebA's crops are for squares")
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        sides = (self.size,) * 2 if isinstance(self.size, int) else self.size
+        if len(sides) != 2:
+            raise UserError("size must be one number, or [height,width].")
+        return sides[0], sides[1]
+
+
+def as_size(sides: Sequence[int]) -> int | tuple[int, ...]:
+    """The value of `data.size`. A square has one number."""
+    return sides[0] if sides[0] == sides[1] else tuple(sides)

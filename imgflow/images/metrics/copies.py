@@ -73,7 +73,7 @@ class CopyCheck:
         return Findings(len(samples), copies, list(pairs))
 
     def _small(self, images: Tensor) -> Tensor:
-        side = min(images.shape[-1], MAX_PIXEL_SIDE)
+        side = min(*images.shape[2:], MAX_PIXEL_SIDE)
         return nn.functional.adaptive_avg_pool2d(images.to(self.device).float(), side).round().to(torch.uint8)
 
     def _spacing(self, index: Tensor, twins: float) -> Tensor:

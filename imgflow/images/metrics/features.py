@@ -64,13 +64,15 @@ def gather_features(
 
 
 def extractor(name: str, weights: str | None, size: int, device: torch.device) -> Extractor:
+    """`size` is the pictures' longer side."""
     if name == "inception":
         return _inception(weights, device)
     if name == "dinov2":
         return _dinov2(weights or DINOV2, size, device)
 
     def pixels(images: Tensor) -> Tensor:
-        return nn.functional.adaptive_avg_pool2d(images / 255, min(size, MAX_PIXEL_SIDE)).flatten(1)
+        height, width = (min(side, MAX_PIXEL_SIDE) for side in images.shape[2:])
+        return nn.functional.adaptive_avg_pool2d(images / 255, (height, width)).flatten(1)
 
     return Extractor(name, name, pixels, device)
 

@@ -1,7 +1,7 @@
 """FID and its relatives, through torch-fidelity. Each process extracts its share, and only features are kept."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,10 @@ from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
 from imgflow.images.data.dataset import ImageSet
 from imgflow.images.data.holdout import Rows
+from imgflow.images.feed import Feed, Trial
 from imgflow.images.metrics.copies import CopyCheck, Findings
 from imgflow.images.metrics.features import DISTANCES, Extractor, gather_features
+from imgflow.images.metrics.fidelity import FIDELITY, Fidelity
 from imgflow.images.metrics.reference import Pictures, Statistics
 from imgflow.images.model import ImageModel
 from imgflow.images.output import write_grid
@@ -23,7 +25,9 @@ from imgflow.runtime.files import fingerprint
 from imgflow.runtime.ranks import Ranks
 from imgflow.training.task import Scores
 
-Metric = Literal["fid", "fd_dinov2", "fd_pixels", "kid", "inception_score", "precision", "recall", "copied"]
+Metric = Literal[
+    "fid", "fd_dinov2", "fd_pixels", "kid", "inception_score", "precision", "recall", "copied", "psnr", "ssim", "nll"
+]
 NEEDS_FEATURES = {distance: name for name, distance in DISTANCES.items()} | {"inception_score": "inception"}
 NEIGHBOURS = 3
 SHOWN = 64
@@ -44,8 +48,9 @@ class Real:
 
 class Measured(NamedTuple):
     scores: Callable[[], Scores]  # the matrix work, which needs only the main process's host
-    shown: Tensor  # the first samples
+    shown: Tensor  # the first samples; with a picture as input, each between the trivial answer and the right one
     findings: Findings  # whole on the main process only
+    columns: int | None = None  # of a grid of them
 
     def draw_nearest(self, path: Path) -> None:
         """The samples that lie closest to a training picture, each with that picture on its right."""
@@ -59,9 +64,11 @@ class Scorer:
     def __init__(
         self, extractor: Extractor, real: Real | Statistics, n: int, ranks: Ranks, metrics: Sequence[str] = ()
     ) -> None:
+        self.fidelity = [name for name in FIDELITY if name in metrics or not metrics]
         self.extractor, self.n, self.ranks = extractor, n, ranks
         self.distance, selects = DISTANCES[extractor.name], isinstance(real, Real) and real.rows.select
         self.metrics = list(metrics) or (["kid", self.distance, "copied"] if selects else [self.distance])
+        self.metrics = [name for name in self.metrics if name not in (*FIDELITY, "nll")]
         self._check(real)
         self.reference: Pictures | Statistics
         self.held_out, self.copies = None, None
@@ -87,11 +94,30 @@ class Scorer:
             if self.n < least or (isinstance(real, Real) and real.images.audit.train < least):
                 raise UserError(f"{metric} needs at least {least} samples and as many reference pictures.")
 
-    def score_model(self, model: ImageModel, sampling: Sampling, seed: int) -> Measured:
+    def score_model(self, model: ImageModel, sampling: Sampling, seed: int, feed: Feed | None = None) -> Measured:
+        """A model that needs an input gets it from `feed`."""
         job = model.for_job(sampling, self.n // self.ranks.count, scoring=True)
-        measured = self.score(job.generate(self.ranks.share(self.n), sampling, seed), model.codec.decode)
-        how = {"protocol": job.protocol(self.protocol)} | job.effort(sampling, self.n, self.ranks)
-        return measured._replace(scores=lambda: measured.scores() | how)
+        numbers, fidelity, triples = self.ranks.share(self.n), Fidelity(model.codec), list[Tensor]()
+
+        def samples() -> Iterator[Tensor]:
+            for trial in (
+                feed.trials(job, numbers, sampling, seed) if feed else map(Trial, job.generate(numbers, sampling, seed))
+            ):
+                if self.fidelity:
+                    fidelity.add(trial)
+                if trial.truth is not None and trial.trivial is not None and sum(map(len, triples)) < SHOWN:
+                    triple = torch.stack([trial.trivial, trial.samples.nan_to_num(), trial.truth], 1)
+                    triples.append(model.codec.decode(triple.flatten(0, 1)).cpu())
+                yield trial.samples
+
+        measured = self.score(samples(), model.codec.decode)
+        found = {k: v for k, v in fidelity.means(self.ranks).items() if k.removesuffix("_trivial") in self.fidelity}
+        protocol = fingerprint(self.protocol, feed.protocol) if feed and job.needs_input else self.protocol
+        how = {"n": self.n, "protocol": job.protocol(protocol)} | job.effort(sampling, self.n, self.ranks)
+        scores = measured.scores
+        if triples:
+            measured = measured._replace(shown=torch.cat(triples)[: SHOWN - 1], columns=9)
+        return measured._replace(scores=lambda: {k: v for k, v in scores().items() if k not in how} | found | how)
 
     def score(self, batches: Iterable[Tensor], decode: Callable[[Tensor], Tensor] = lambda x: x) -> Measured:
         """`batches` are this process's share of the samples."""

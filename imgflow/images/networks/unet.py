@@ -1,7 +1,8 @@
-"""A stock `UNet2DModel`, with the step size and the conditions added through its class embedding."""
+"""A stock `UNet2DModel`. Pictures that condition it join its input, and all else its class embedding."""
 
 import json
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,13 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from imgflow.config.values import Help
-from imgflow.errors import UserError
 from imgflow.flow import Objective
-from imgflow.images.data.settings import ImageData
+from imgflow.images.data.settings import ImageData, as_size
 from imgflow.models.backbones import Backbone, Inputs
 from imgflow.models.card import Card
 from imgflow.models.embeddings import StepEmbedding, condition_embedding
-from imgflow.models.weights import read_weights, write_weights
+from imgflow.models.weights import copy_weights, read_weights, write_weights
 from imgflow.runtime.files import read_json, write_json
 
 UNET_WEIGHTS, EXTRA_WEIGHTS = "unet/diffusion_pytorch_model.safetensors", "conditioning.safetensors"
@@ -27,7 +27,7 @@ UNET_WEIGHTS, EXTRA_WEIGHTS = "unet/diffusion_pytorch_model.safetensors", "condi
 class UNet(Backbone):
     channels: Annotated[tuple[int, ...], Help("of each level; each level halves the size", least=8)] = (32, 64)
     layers: Annotated[int, Help("residual blocks a level", least=1)] = 2
-    attention: Annotated[tuple[int, ...], Help("sizes of the levels with attention", least=1)] = ()
+    attention: Annotated[tuple[int, ...], Help("the levels with attention, by their shorter sides", least=1)] = ()
     dropout: Annotated[float, Help("in the residual blocks", least=0, most=0.9)] = 0.0
     time_scale: Annotated[int, Help("the U-Net's timestep is t times this", least=1)] = 20
 
@@ -36,7 +36,7 @@ class UNet(Backbone):
             raise ValueError("channels must be multiples of 8")
 
     @property
-    def widest(self) -> int:
+    def widest(self) -> int | None:
         return max(self.channels)
 
     @classmethod
@@ -46,10 +46,17 @@ class UNet(Backbone):
 
     def build(self, inputs: Inputs, like: nn.Module | None = None) -> "ImageNetwork":
         """`like` may also be a bare `UNet2DModel`."""
-        config: Any = (
-            getattr(like, "unet", like).config if like else unet_config(self, inputs.shape[1], inputs.shape[0])
-        )
-        return ImageNetwork(dict(config), self, inputs)
+        config: Any = getattr(like, "unet", like).config if like else unet_config(self, inputs.shape)
+        pictures = sum(size.n for size in inputs.conditions.values() if size.kind == "picture")
+        return ImageNetwork(dict(config) | {"in_channels": inputs.shape[0] + pictures}, self, inputs)
+
+    def inherit(self, source: Any, target: Any, changed: Collection[str]) -> None:
+        """A new picture that conditions it starts with no effect."""
+        first = "unet.conv_in.weight"
+        copy_weights(source, target, skip=(first, *(f"extras.{name}." for name in changed)))
+        old, new = source.get_parameter(first), target.get_parameter(first)
+        kept = new.shape[1] if old.shape == new.shape and "condition" not in changed else target.channels
+        new.data.zero_()[:, :kept] = old.data[:, :kept]
 
     def load(self, inputs: Inputs, folder: Path) -> "ImageNetwork":
         network = ImageNetwork(read_json(folder / "unet/config.json"), self, inputs)
@@ -57,13 +64,13 @@ class UNet(Backbone):
             read_weights(module, folder / name)
         return network
 
-    def save(self, network: Any, folder: Path, card: Card) -> None:
+    def save(self, network: Any, folder: Path, card: Card[Any]) -> None:
         """diffusers' unconditional pipeline samples a plain field rightly. No other model may pass for one."""
         config = json.loads(network.unet.to_json_string()) | ({"class_embed_type": None} if network.plain else {})
         write_json(folder / "unet/config.json", config)
         for name, module in network.files.items():
             write_weights(module, folder / name)
-        plain = card.parametrization == "field" and network.plain
+        plain = card.parametrization == "field" and network.plain and "standard" not in card.data
         index = {"_class_name": "DDPMPipeline" if plain else "ImgflowPipeline", "unet": ["diffusers", "UNet2DModel"]}
         if card.parametrization == "field":
             index["scheduler"] = ["diffusers", "FlowMatchEulerDiscreteScheduler"]
@@ -83,28 +90,29 @@ class AutoUNet(UNet):
 
     @classmethod
     def defaults_for(cls, data: ImageData, objective: Objective) -> dict[str, Any]:
-        sizes = [data.size]
+        sizes = [shorter := min(data.sides)]
         while sizes[-1] > 16 or (sizes[-1] >= 8 and sizes[-1] % 2 == 0):
             sizes.append(sizes[-1] // 2)
+        sizes = level_sides(shorter, len(sizes))
         return super().defaults_for(data, objective) | {
             "channels": (128, *(256 if side < 32 else 128 for side in sizes[1:])),
             "attention": tuple(side for side in sizes[1:] if 12 <= side < 24),
         }
 
 
-def unet_config(settings: UNet, size: int, channels: int) -> dict[str, Any]:
+def level_sides(side: int, levels: int) -> list[int]:
+    """From the padded side down."""
+    return [math.ceil(side / 2 ** (levels - 1)) << level for level in reversed(range(levels))]
+
+
+def unet_config(settings: UNet, shape: Sequence[int]) -> dict[str, Any]:
     """The arguments of `UNet2DModel`."""
-    levels, unit = len(settings.channels), math.gcd(*settings.channels)
-    multiple = 2 ** (levels - 1)
-    if size % multiple:
-        below = size // multiple * multiple
-        sizes = " or ".join(str(near) for near in (below, below + multiple) if near)
-        raise UserError(f"data.size={size} can't be halved {levels - 1} times, as this U-Net needs. Use {sizes}.")
-    kinds = ["Attn" if size >> level in settings.attention else "" for level in range(levels)]
+    sides, unit = level_sides(min(shape[1:]), len(settings.channels)), math.gcd(*settings.channels)
+    kinds = ["Attn" if side in settings.attention else "" for side in sides]
     return {
-        "sample_size": size,
-        "in_channels": channels,
-        "out_channels": channels,
+        "sample_size": as_size(shape[1:]),
+        "in_channels": shape[0],
+        "out_channels": shape[0],
         "block_out_channels": list(settings.channels),
         "layers_per_block": settings.layers,
         "down_block_types": [f"{kind}DownBlock2D" for kind in kinds],
@@ -116,15 +124,20 @@ def unet_config(settings: UNet, size: int, channels: int) -> dict[str, Any]:
 
 
 class ImageNetwork(nn.Module):
-    """A condition that is hidden or left out adds nothing to the embedding."""
+    """A condition that is hidden or left out adds nothing. Sides that can't be halved are padded with zeros."""
 
     def __init__(self, config: dict[str, Any], settings: UNet, inputs: Inputs) -> None:
         from imgflow.images.networks.layers import speed_up
 
         super().__init__()
         self.time_scale = settings.time_scale
-        self.plain = not inputs.takes_step and inputs.conditions.keys() <= {"augment"}  # it samples as the U-Net alone
-        extended = inputs.takes_step or inputs.conditions
+        self.channels, self.multiple = inputs.shape[0], 2 ** (len(config["block_out_channels"]) - 1)
+        embedded = {name: size for name, size in inputs.conditions.items() if size.kind != "picture"}
+        self.pictures = [name for name in inputs.conditions if name not in embedded]
+        is_padded = any(side % self.multiple for side in inputs.shape[1:])
+        # Whether it samples as the U-Net alone.
+        self.plain = not (inputs.takes_step or is_padded) and inputs.conditions.keys() <= {"augment"}
+        extended = inputs.takes_step or embedded
         config = config | {"dropout": settings.dropout, "class_embed_type": "identity" if extended else None}
         self.unet = diffusers.UNet2DModel.from_config({k: v for k, v in config.items() if not k.startswith("_")})
         # Every block starts as the identity, so that the first steps need not undo a random function.
@@ -135,7 +148,7 @@ class ImageNetwork(nn.Module):
                 nn.init.dirac_(weight)
         self.width = self.unet.time_embedding.linear_2.out_features
         self.extras = nn.ModuleDict({"step": StepEmbedding(self.width)} if inputs.takes_step else {})
-        self.extras.update({name: condition_embedding(size, self.width) for name, size in inputs.conditions.items()})
+        self.extras.update({name: condition_embedding(size, self.width) for name, size in embedded.items()})
         speed_up(self.unet)
 
     @property
@@ -146,7 +159,12 @@ class ImageNetwork(nn.Module):
         given = {"step": d, **conditions}
         parts = [layer(given[name]) for name, layer in self.extras.items() if name in given]
         extra = sum(parts, x.new_zeros(len(x), self.width)) if self.extras else None
+        height, width = x.shape[2:]
+        if self.pictures:
+            x = torch.cat([x, *(conditions[name] for name in self.pictures)], 1)
+        if height % self.multiple or width % self.multiple:
+            x = nn.functional.pad(x, (0, -width % self.multiple, 0, -height % self.multiple))
         x = x.contiguous(memory_format=torch.channels_last)
         output: Tensor = self.unet(x, t * self.time_scale, extra, return_dict=False)[0]
         # A DDPM that learnt its variance has further channels.
-        return output[:, : x.shape[1]]
+        return output[:, : self.channels, :height, :width]

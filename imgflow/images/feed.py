@@ -1,0 +1,249 @@
+"""From the rows of a data set to what a model trains on and is tried on. Pictures and fields share it."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from imgflow.config.resolve import Config
+from imgflow.config.schema import Sampling
+from imgflow.errors import UserError
+from imgflow.flow.path import per_sample
+from imgflow.images.codecs import codec_of
+from imgflow.images.conditions import Colour, Pictured
+from imgflow.images.data.audit import ImageInfo, InputInfo
+from imgflow.images.data.augment import Augmentation
+from imgflow.images.data.dataset import subset
+from imgflow.images.data.holdout import Rows
+from imgflow.images.data.partners import Partners
+from imgflow.images.editor import complete
+from imgflow.images.model import ImageModel
+from imgflow.models.card import Card
+from imgflow.models.codecs import Codec, Standardised
+from imgflow.models.conditions import Condition, Label, Numbers
+from imgflow.runtime.files import fingerprint
+from imgflow.runtime.hardware import upload
+from imgflow.runtime.seeds import epoch_indices, seeded
+from imgflow.sources.layout import summarise
+from imgflow.training.task import Examples, Request
+
+MAX_CLASSES = 2**20
+GPU_SHARE = 0.2  # data that takes less of the free memory stays on the GPU
+MEASURED_VALUES = 2**24  # of the data, whose distance from their inputs sets the noise
+M = TypeVar("M", bound=ImageModel)
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """They have the same rows."""
+
+    pixels: np.ndarray  # N x H x W x C
+    labels: np.ndarray | None = None
+    partners: Partners | None = None
+    values: np.ndarray | None = None
+    content: str = ""  # a hash of the partners or the values
+    input: Mapping[str, Any] = field(default_factory=dict)  # how the partners were read, as in `InputInfo`
+
+
+class Trial(NamedTuple):
+    """Samples, not yet decoded. With a picture as the condition, they have a right answer and a trivial one."""
+
+    samples: Tensor
+    truth: Tensor | None = None
+    trivial: Tensor | None = None
+
+
+def new_model(
+    kind: type[M], config: Config, info: ImageInfo, arrays: Arrays, rows: Rows, device: torch.device, origin: M | None
+) -> M:
+    condition, codec = config.condition.build(), codec_of(info)
+    info["guidable"] |= bool(condition.dropout)
+    if isinstance(condition, Pictured):
+        info["input"] = _describe_input(condition, arrays, rows, codec)
+    elif arrays.values is not None:
+        info["input"] = {"standard": asdict(Standardised.of([arrays.values[rows.train]]))}
+    network = origin.denoiser.network if origin else None
+    model = kind(Card.of(config, info, origin.card if origin else None), device, network)
+    if origin and network:
+        changed = {"label"} if origin.classes != model.classes else set()
+        changed |= {"condition"} if _meaning(origin) != _meaning(model) else set()
+        model.backbone.inherit(network, model.denoiser.network, changed)
+    return model
+
+
+def _meaning(model: ImageModel) -> tuple[object, ...]:
+    return type(model.condition), model.inputs.conditions.get("condition"), getattr(model.condition, "columns", None)
+
+
+def _describe_input(condition: Pictured, arrays: Arrays, rows: Rows, codec: Codec) -> InputInfo:
+    of_data = arrays.pixels.shape[3]
+    channels = arrays.partners.pixels.shape[3] if arrays.partners else condition.channels(of_data)
+    if isinstance(condition, Colour) and (of_data != 3 or isinstance(codec, Standardised)):
+        raise UserError("condition=colour needs colour pictures. For other channels, use condition=paired.")
+    info: Any = {"channels": channels, **arrays.input}
+    if condition.start == "input":
+        if channels != of_data and (channels != 1 or isinstance(codec, Standardised)):
+            raise UserError(f"condition.start=input needs inputs of {of_data} channels, like the data, not {channels}.")
+        info.pop("standard", None)  # the input is a point of the data's own space
+        some = rows.train[subset(len(rows.train), max(16, MEASURED_VALUES // arrays.pixels[0].size))]
+        x = codec.encode(_on_host(arrays.pixels, some).movedim(3, 1))
+        given = _on_host(arrays.partners.pixels, arrays.partners.rows[some]) if arrays.partners else None
+        observed = condition.observe(x, torch.rand) if given is None else codec.encode(given.movedim(3, 1))
+        gap = (x - condition.value(observed)[:, :-1]).square().mean().sqrt().item()
+        # What then flows has about the spread of a picture. Rounding makes every machine agree.
+        info["noise"] = condition.noise or float(f"{max(2 * gap, 1e-3):.2g}")
+    return InputInfo(**info)
+
+
+def _on_host(array: np.ndarray, rows: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.asarray(array[rows]))
+
+
+class Feed:
+    def __init__(
+        self,
+        model: ImageModel,
+        arrays: Arrays,
+        rows: Rows,
+        augmentation: Augmentation = Augmentation("none", 0.0),  # noqa: B008 (it is a tuple)
+        label_dropout: float = 0.0,
+    ) -> None:
+        self.model, self.arrays, self.rows, self.augmentation = model, arrays, rows, augmentation
+        self.device, self.conditions = model.device, dict[str, Condition](model.conditions)
+        if model.classes and arrays.labels is not None:
+            self.conditions["label"] = Label(model.classes, label_dropout, torch.from_numpy(arrays.labels))
+        if isinstance(numbers := self.conditions.get("condition"), Numbers):
+            self.conditions["condition"] = replace(numbers, table=torch.as_tensor(arrays.values))
+        self.unseen = rows.held_out if len(rows.held_out) else rows.train
+
+    @property
+    def notes(self) -> list[str]:
+        """For the run's banner."""
+        model, spare = self.model, self.arrays.partners.spare if self.arrays.partners else ()
+        notes = [f"condition={model.card.condition['name']}"] if "condition" in self.conditions else []
+        notes += [f"the flow starts from the input, with a noise of {model.spread:g}"] if model.spread else []
+        return notes + ([f"inputs without a partner, which are not used: {summarise(spare)}"] if spare else [])
+
+    @cached_property
+    def protocol(self) -> str:
+        """Names the held-out rows, and the task that is set on them."""
+        digest = hashlib.sha256()
+        for row in self.unseen:
+            digest.update(self.arrays.pixels[row].tobytes())
+        task = self.model.card.condition["name"], getattr(self.model.condition, "factor", 1)
+        return fingerprint(digest.hexdigest(), self.arrays.content, task)
+
+    @cached_property
+    def _loaders(self) -> list[Callable[[Tensor], Tensor]]:
+        """For the data, and for their partners."""
+
+        def loader(array: np.ndarray) -> Callable[[Tensor], Tensor]:
+            if self.device.type == "cuda" and array.nbytes < GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]:
+                resident = torch.from_numpy(np.array(array)).to(self.device)
+                return lambda rows: resident[upload(rows, self.device)]
+            return lambda rows: upload(_on_host(array, rows.numpy()), self.device)
+
+        if not (partners := self.arrays.partners):
+            return [loader(self.arrays.pixels)]
+        load, where = loader(partners.pixels), torch.from_numpy(partners.rows)
+        return [loader(self.arrays.pixels), lambda rows: load(where[rows])]
+
+    def examples(self, request: Request, hide: bool = True) -> Examples:
+        pool = torch.from_numpy(self.rows.held_out if request.held_out else self.rows.train)
+        rows = pool[epoch_indices(len(pool), request.seed, request.index * request.size, request.size)[request.rows]]
+        augmentation = self.augmentation
+        if request.held_out and augmentation.kind == "edm":
+            augmentation = augmentation._replace(kind="none")
+        noise = request.normal(*self.model.inputs.shape)
+        # The order of the draws is part of a run's format.
+        draws = [] if augmentation.kind == "edm" else augmentation.draw(request)
+        hides = {name: request.chance(condition.dropout * hide) for name, condition in self.conditions.items()}
+        stored, codecs = [load(rows) for load in self._loaders], (self.model.codec, self.model.input_codec)
+        (x, *partner), parameters = request.compiled(_prepared)(
+            stored, codecs, augmentation, draws or augmentation.draw(request)
+        )
+        values, classes = self._values(x, rows, self._observed(x, partner, request.uniform)), list[Tensor]()
+        x = self.model.to_flow(x, values)
+        for name, condition in self.conditions.items():
+            value = values[name]
+            values[name] = torch.where(per_sample(hides[name], value), condition.hidden(value), value)
+            own = condition.pairing_classes(values[name])
+            classes.insert(0, torch.arange(len(x), device=self.device) if own is None else own)
+        if parameters is not None:
+            # Sampling asks for unchanged pictures, so their noise must stay Gaussian: they pair among themselves.
+            values["augment"], classes = parameters, [*classes, parameters.any(1).long()]
+        return Examples(x, noise, values, reduce(lambda a, b: a * MAX_CLASSES + b, classes) if classes else None)
+
+    def _observed(self, x: Tensor, partner: list[Tensor], uniform: Callable[..., Tensor]) -> Tensor | None:
+        if not isinstance(condition := self.model.condition, Pictured):
+            return None
+        return partner[0] if partner else condition.observe(x, uniform)
+
+    def _values(self, x: Tensor, rows: Tensor, observed: Tensor | None) -> dict[str, Tensor]:
+        return {
+            name: c.value(observed)
+            if isinstance(c, Pictured) and observed is not None
+            else upload(c.for_training(x, rows), self.device)
+            for name, c in self.conditions.items()
+        }
+
+    def _unseen(self, numbers: range) -> tuple[Tensor, Tensor, Tensor | None, dict[str, Tensor]]:
+        """The held-out rows take turns. Each always has the same holes."""
+        rows = torch.from_numpy(self.unseen[np.array(numbers) % len(self.unseen)])
+        stored = [load(rows) for load in self._loaders]
+        (x, *partner), _ = _prepared(stored, (self.model.codec, self.model.input_codec), Augmentation("none", 0), [])
+        generators = [seeded(0, "holes", row) for row in rows.tolist()]
+
+        def uniform(*shape: int) -> Tensor:
+            return torch.stack([torch.rand(shape, generator=generator) for generator in generators]).to(self.device)
+
+        observed = self._observed(x, partner, uniform)
+        return stored[0].movedim(3, 1), x, observed, self._values(x, rows, observed)
+
+    @torch.no_grad()
+    def trials(self, job: ImageModel, numbers: range, sampling: Sampling, seed: int) -> Iterator[Trial]:
+        """Samples of those numbers. A model that needs an input gets those of the held-out rows."""
+        if not job.needs_input:
+            yield from map(Trial, job.generate(numbers, sampling, seed))
+            return
+        for part in job.batches(numbers):
+            _, truth, observed, values = self._unseen(part)
+            if isinstance(job.condition, Pictured) and observed is not None:
+                trivial = job.condition.trivial(values["condition"], truth.shape[1])
+                yield Trial(complete(job, observed, values, part, sampling, seed), truth, trivial)
+            else:
+                yield Trial(
+                    job.solve(job.velocity_given(values, sampling.guidance), job.noise(seed, part), sampling), truth
+                )
+
+    def shown(self, count: int) -> Tensor:
+        """What the model will see, as data. Each is right of its input, if that is a picture."""
+        request = Request(0, count, slice(None), 0, seeded(0, "preview", device=self.device), held_out=False)
+        model, examples = self.model, self.examples(request, hide=False)
+        x = model.from_flow(examples.data, examples.condition)
+        if isinstance(model.condition, Pictured):
+            trivial = model.condition.trivial(examples.condition["condition"], x.shape[1])
+            x = torch.stack([trivial, x], 1).flatten(0, 1)[: 2 * math.ceil(count / 2)]
+        return model.pictures(x)
+
+    def log_probs(self, numbers: range, seed: int, steps: int | None = None) -> Iterator[Tensor]:
+        """Of the held-out rows, given their own conditions."""
+        job = self.model.for_likelihood()
+        for part in job.batches(numbers):
+            data, _, _, values = self._unseen(part)
+            yield job.log_prob_given(data, values, part, seed, steps)
+
+
+def _prepared(
+    stored: list[Tensor], codecs: tuple[Codec, ...], augment: Augmentation, draws: list[Tensor]
+) -> tuple[list[Tensor], Tensor | None]:
+    """A pair is augmented as one picture of more channels."""
+    parts = [codec.encode(data.movedim(3, 1)) for data, codec in zip(stored, codecs, strict=False)]
+    x, parameters = augment(torch.cat(parts, 1) if len(parts) > 1 else parts[0], draws)
+    return list(x.split([part.shape[1] for part in parts], 1)), parameters
