@@ -85,17 +85,21 @@ class Parquet:
         limits.check_rows(name, self.metadata.num_rows)
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
+        for batch in self.batches(columns):
+            yield from batch.to_pylist()
+
+    def batches(self, columns: Sequence[str], most: int = 1024) -> Iterator[Any]:
         groups = (self.metadata.row_group(i) for i in range(self.metadata.num_row_groups))
         chunks = (group.column(i) for group in groups for i in range(group.num_columns))
         sizes = [chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema.startswith(tuple(columns))]
         packed, unpacked = _size(self.content), 0
         limits.check_expansion(self.name, packed, sum(sizes), self.always_allowed)
         # Parquet stores a repeated cell once, so each cell of a batch may be as large as its whole chunk.
-        batch_size = min(1024, 1 + BATCH_BYTES // max([1, *sizes]))
+        batch_size = min(most, 1 + BATCH_BYTES // max([1, *sizes]))
         with self._opened() as file:
             for batch in file.iter_batches(batch_size, columns=list(columns), use_threads=False):
                 limits.check_expansion(self.name, packed, unpacked := unpacked + batch.nbytes, self.always_allowed)
-                yield from batch.to_pylist()
+                yield batch
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -156,21 +160,28 @@ def _parquet(name: str, content: Content, wanted: Wanted) -> Iterator[Row]:
         yield {key: row[column] for key, column in columns.items()}
 
 
-def _json(name: str, content: Content, wanted: Wanted) -> Iterator[Row]:
+def json_records(name: str, content: Content) -> Iterator[tuple[str, Row]]:
+    """Each object of a JSON or JSONL table, after its place, such as `line 3`."""
     with _text(name, content) as file:
         is_array = file.read(4096).lstrip().startswith("[")
     records = enumerate(read_document(name, content), 1) if is_array else _json_lines(name, content)
-    unit, found = "item" if is_array else "line", dict[tuple[str, ...], dict[str, int] | None]()
+    unit = "item" if is_array else "line"
     for number, record in records:
         if not isinstance(record, dict):
             raise UserError(
                 f"{unit.title()} {number} of {name} is not a JSON object. A table is one object on each line, or one "
                 "array of objects."
             )
+        yield f"{unit} {number}", record
+
+
+def _json(name: str, content: Content, wanted: Wanted) -> Iterator[Row]:
+    found = dict[tuple[str, ...], dict[str, int] | None]()
+    for place, record in json_records(name, content):
         if (names := tuple(record)) not in found:
             found[names] = wanted.find(names)
         if not (positions := found[names]):
-            raise _missing(wanted, [*names, f"({unit} {number})"])
+            raise _missing(wanted, [*names, f"({place})"])
         yield _pick(list(record.values()), positions)
 
 
@@ -191,15 +202,16 @@ def _delimited(name: str, content: Content, wanted: Wanted, quoted: bool | None)
         for separator in ",\t;|":
             header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if positions := wanted.find(header):
-                rows = _rows(name, lines, start, separator, header, quoted)
-                yield from (_pick(row, positions) for row in rows if row != header)
+                rows = split_lines(name, lines, start, separator, header, quoted)
+                yield from (_pick(row, positions) for _, row in rows if row != header)
                 return
     raise _missing(wanted, [line.strip() for line in lines[:1]])
 
 
-def _rows(
+def split_lines(
     name: str, lines: list[str], offset: int, separator: str, header: list[str], quoted: bool | None
-) -> Iterator[list[str]]:
+) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row after the first `offset` lines, with the number of the line on which it starts."""
     body = lines[offset:]
     # Published TSVs don't quote.
     if quoted is None and separator == "\t" and all(x.count("\t") == len(header) - 1 for x in body if x.strip()):
@@ -218,7 +230,7 @@ def _rows(
                     "data.quoted=false they are rows with stray quotation marks. With data.quoted=true they are one "
                     "row, with a cell of several lines."
                 )
-            yield row if quote else list(map(_unwrapped, row))
+            yield offset + done + 1, row if quote else list(map(_unwrapped, row))
             done = reader.line_num
     except csv.Error as error:
         stray = " If the file never quotes its cells, set data.quoted=false." if quote else ""
