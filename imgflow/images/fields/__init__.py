@@ -1,0 +1,1 @@
+"""Arrays of real values on a grid: simulations, microscopy, climate."""
