@@ -17,7 +17,7 @@ from imgflow.images.fields import reading
 from imgflow.images.fields.dataset import load_fields
 from imgflow.images.fields.reading import read_fields
 from imgflow.images.fields.settings import FieldData, FieldReading
-from imgflow.images.fields.values import values_of
+from imgflow.images.fields.values import using, values_of
 from imgflow.models.codecs import Standardised
 
 
@@ -202,6 +202,7 @@ def test_a_folder_and_its_zip_have_splits_names_and_duplicates():
         np.testing.assert_array_equal(fields.pixels, X[[3, 1, 3, 0, 1, 2]])
         assert (fields.count, fields.names[-1], fields.ignored) == (4, "val/001.tif", ["notes.txt"])
         assert fields.groups.tolist() == [0, 1, 0, 2, 1, 3]
+        assert load(source, splits="none").count == 6
 
 
 def test_shards_are_joined_and_other_stacks_are_not():
@@ -306,6 +307,7 @@ def test_values_follow_their_fields_through_splits_and_a_limit():
     for source in "x.npz", "x.h5", "files", "stack", "stack/x.npy", "stack.zip":
         fields = load(source, limit=4)
         np.testing.assert_array_equal(values_of(fields, ["Re"]), fields.pixels[:, 0, 0, :1].astype(float), strict=True)
+        assert set(using(fields, ["Re"]).ignored) <= {"x.npz[short_train]"}
         with pytest.raises(UserError, match=r"no (column|values called) Mach"):
             values_of(fields, ["Mach"])
     with pytest.raises(UserError, match="one number for each of 15 fields"):

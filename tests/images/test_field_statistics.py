@@ -85,7 +85,7 @@ def test_a_wave_has_its_frequency_along_either_side_of_a_rectangle():
     for wave in torch.arange(24.0)[:, None], torch.arange(40.0):
         summary = Summary.of((2 * math.pi * wave / 4).sin().expand(1, 1, 24, 40))
         assert summary.frequencies[summary.spectrum.argmax()] == pytest.approx(0.25, abs=0.01)
-    assert Summary.of(3 * torch.randn(500, 1, 24, 40)).spectrum[0, 1:].tolist() == pytest.approx([9] * 20, rel=0.1)
+    assert Summary.of(3 * torch.randn(500, 1, 24, 40)).spectrum[0, 2:].tolist() == pytest.approx([9] * 19, rel=0.1)
 
 
 def test_the_edges_of_a_slope_add_no_fine_detail():

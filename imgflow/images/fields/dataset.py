@@ -153,7 +153,7 @@ def _require_alike(stacks: Sequence[Stack], data: FieldData) -> None:
     if len(stacks) == 1 and first.is_one_field and data.axes == AUTO:
         raise UserError(
             f"{first.name} is {described(first.shape, 'nhwc')}, and training needs many. Stack them as N x H x W x C, "
-            "or name a folder of them. For a table with a sample in each row, use recipe=points."
+            "name a folder of them, or set data.axes= if these are many. For a table of samples, use recipe=points."
         )
     for stack in stacks:
         if stack.shape[1:] != first.shape[1:]:

@@ -81,6 +81,8 @@ def field_source(name: str, reading: Reading) -> Source:
 
 def field_layout(source: Source, reading: Reading, alike: bool = True) -> Layout:
     """A file's own name can give its split, since any file may hold many fields. So archives are listed first."""
+    if reading.splits == "none":
+        source = replace(source, subset=source.subset or ALL_SUBSETS)
     formats = replace(FORMATS, alike=alike and not source.subset)
     if any(map(format_of, source.files)) or not any(map(is_archive, source.files)):
         return read_layout(source, formats, reading)
@@ -203,5 +205,5 @@ def require_one_data_set(source: Source, stacks: Sequence[Stack], reading: Readi
     """Shards differ in their numbers alone. Stacks called x and y are more likely inputs and outputs."""
     files = {stack.file for stack in stacks if stack.split == TRAIN and not stack.is_one_field}
     words = (telling_words(re.sub(r"\d", "", Path(file).stem)) for file in files)
-    if len({frozenset(telling) - SPLIT_OF.keys() for telling in words}) > 1 and reading.splits != "none":
+    if len({frozenset(telling).difference(SPLIT_OF) for telling in words}) > 1:
         field_layout(source, reading, alike=False)

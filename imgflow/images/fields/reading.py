@@ -15,7 +15,6 @@ from imgflow.images.fields.listing import Header, Stack, field_layout, field_sou
 from imgflow.images.fields.settings import FieldReading
 from imgflow.runtime.console import say
 from imgflow.sources.layout import Layout, summarise
-from imgflow.sources.settings import ALL_SUBSETS
 
 CHUNK_VALUES, MOST_BLOCK_VALUES = 2**18, 2**25
 EXACT_INTEGERS = 2**53
@@ -23,7 +22,7 @@ EXACT_INTEGERS = 2**53
 
 def read_fields(source: str, reading: FieldReading, channels: int) -> Iterator[tuple[str, np.ndarray]]:
     """Every field of every split, with its name, as H x W x C in its own type and size."""
-    reading = replace(reading, splits="none", subset=reading.subset or ALL_SUBSETS)
+    reading = replace(reading, splits="none")
     layout = field_layout(found := field_source(source, reading), reading)
     listed, ignored = list_stacks(found, layout, reading)
     stacks = [with_axes([stack], channels)[0] for stack in listed]

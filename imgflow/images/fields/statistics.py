@@ -76,7 +76,7 @@ class Summary:
 
     @property
     def spectrum(self) -> Tensor:
-        """C x rings. White noise has its variance in every ring."""
+        """C x rings. White noise has its variance in each ring, but for the first, which lose each field's mean."""
         return self.power / self.count
 
     @property

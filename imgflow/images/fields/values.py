@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def values_of(fields: FieldSet, columns: Sequence[str]) -> np.ndarray:
         read = _by_file_name if _names_files(tables[0], layout, fields.data.quoted) else _by_order
         found |= zip(rest, read(stacks, tables, layout, rest, fields.data.quoted).T, strict=True)
     return np.stack([found[column] for column in columns], 1)[fields.rows]
+
+
+def using(fields: FieldSet, columns: Sequence[str]) -> FieldSet:
+    """The same fields, without the arrays and tables that give `columns` among what is ignored."""
+    roles = {name: Name.of(name.partition("[")[2][:-1]).role for name in fields.ignored}
+    wanted = {Name.of(column).role for column in columns}
+    tables = describing(roles, (stack.file for stack in fields.stacks)) if wanted - set(roles.values()) else []
+    return replace(fields, ignored=[name for name, role in roles.items() if role not in wanted and name not in tables])
 
 
 def _from_arrays(stacks: Sequence[Stack], layout: Layout, columns: Sequence[str]) -> np.ndarray:
@@ -112,11 +121,11 @@ def _by_order(
 ) -> np.ndarray:
     parts, taken = [], set[str]()
     for stack in stacks:
-        near = describing(tables, [stack.file])
-        if (table := max(near, key=lambda name: name.count("/"), default=None)) is None or table in taken:
+        table = max(describing(tables, [stack.file]), key=lambda name: name.count("/"), default=None)
+        if table is None or table in taken or stack.is_one_field:
             raise UserError(
-                f"{table or tables[0]} has no column called file_name, so its rows can go with only one stack of "
-                f"fields, and {stack.name} is another. Add that column, or put each stack in a folder with its table."
+                f"{table or tables[0]} has no column called file_name, so no row goes with {stack.name}. Add that "
+                "column. Rows are matched by their order only where a folder has one table and one stack of fields."
             )
         taken.add(table)
         with tempfile.TemporaryDirectory() as folder:
