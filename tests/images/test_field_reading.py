@@ -73,6 +73,7 @@ WRITERS = {
     "x.h5": lambda path, x: hdf5(path, u=x.astype(">f4")),
     "packed.h5": lambda path, x: hdf5(path, options={"compression": "lzf"}, u=x),
     "groups.h5": lambda path, x: hdf5(path, **{f"{i:04d}/u": part for i, part in enumerate(np.split(x, 4))}),
+    "numbered.h5": lambda path, x: hdf5(path, **{f"{i:02d}": field for i, field in enumerate(x)}),
     "x.tif": lambda path, x: tifffile.imwrite(path, x, photometric="minisblack", byteorder=">"),
     "packed.tif": lambda path, x: tifffile.imwrite(path, first(x), compression="zlib", photometric="minisblack"),
     "imagej.tif": lambda path, x: tifffile.imwrite(path, first(x), imagej=True, metadata={"axes": "TCYX"}),
@@ -225,6 +226,8 @@ def test_arrays_are_joined_as_channels():
     assert (fields.channels, len(fields.pixels), fields.ignored) == (["T", "v[0]", "v[1]"], 22, ["x.h5[p]"])
     with pytest.raises(UserError, match="has no array w"):
         load("x.h5", arrays=("w",))
+    np.savez("x.npz", a=X[..., 0], b=X[..., 1])
+    np.testing.assert_array_equal(load("x.npz", arrays=("a", "b"), limit=2).pixels, X[subset(20, 2)])
     np.savez("x.npz", a=X, b=X[:5])
     with pytest.raises(UserError, match="can't be joined"):
         load("x.npz", arrays=("a", "b"))
@@ -269,8 +272,9 @@ def test_packed_values_are_unpacked_and_missing_ones_refused():
     stored[2, 3, 4, 0] = -9999
     hdf5("x.nc", attributes, t=stored)
     tifffile.imwrite("x.tif", stored[..., 0], extratags=[(42113, "s", 0, "-9999", True)])
-    for name in "x.nc", "x.tif":
-        with pytest.raises(UserError, match=r"-9999 at field 2, row 3, column 4.*missing"):
+    hdf5("default.nc", options={"fillvalue": 9.97e36}, t=np.where(stored == -9999, 9.97e36, stored))
+    for name in "x.nc", "x.tif", "default.nc":
+        with pytest.raises(UserError, match=r"(-9999|36) at field 2, row 3, column 4.*missing"):
             load(name)
 
 

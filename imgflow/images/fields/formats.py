@@ -18,6 +18,7 @@ from numpy.lib import format as npy
 
 from imgflow.errors import UserError, first_line
 from imgflow.runtime.cache import cache_root
+from imgflow.sources.limits import MIB
 from imgflow.sources.tables import Content
 
 FORMAT_OF = {"npy": "npy", "npz": "npz", "h5": "hdf5", "hdf5": "hdf5", "nc": "hdf5", "tif": "tiff", "tiff": "tiff"}
@@ -75,6 +76,10 @@ def _raw(file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype) 
     row = math.prod(shape[1:]) * dtype.itemsize
 
     def read(start: int, stop: int) -> np.ndarray:
+        # Before Python 3.12.9, a seek ahead in one member of a zip goes astray if another was read in between.
+        while isinstance(file, zipfile.ZipExtFile) and (gap := offset + start * row - file.tell()) > 0:
+            if not file.read(min(gap, MIB)):
+                raise EOFError("it ends early")
         file.seek(offset + start * row)
         return np.frombuffer(file.read((stop - start) * row), dtype).reshape(stop - start, *shape[1:])
 
@@ -147,6 +152,8 @@ def _hdf5_array(node: Any) -> Array:
     unsigned = "true" in str(stated.get("_Unsigned")).lower() and node.dtype.kind == "i"
     dtype = np.dtype(node.dtype.str.replace("i", "u")) if unsigned else node.dtype
     missing = tuple(value for name in names[:2] if name in stated for value in stated[name].astype(dtype))
+    # netCDF's default mark is in no attribute.
+    missing += (node.fillvalue,) if dtype.kind == "f" and float(node.fillvalue) > 1e36 else ()
     packing = stated.get("scale_factor", [1])[0], stated.get("add_offset", [0])[0]
     return Array(
         node.shape or (),

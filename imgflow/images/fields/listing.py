@@ -34,12 +34,12 @@ class Name(NamedTuple):
 
     @classmethod
     def of(cls, name: str) -> "Name":
-        *folders, last = name.strip("/").split("/")
-        path = "/".join([*(folder for folder in folders if not folder.isdigit()), last])
+        parts = name.strip("/").split("/")
+        path = "/".join(part for part in parts if not part.isdigit())
         words = re.findall(r"([^/_ -]+)([/_ -]*)", re.sub(r"(?<=[a-zA-Z])(?=Train|Val|Test)", "_", path))
         split = next((found for word, _ in words if (found := split_of(word))), None)
         role = "".join(word + gap for word, gap in words if not split_of(word)).rstrip("/_ -")
-        return cls(split, "/".join(filter(str.isdigit, folders)), role if split else path)
+        return cls(split, "/".join(filter(str.isdigit, parts)), role if split else path)
 
 
 class Header(NamedTuple):
@@ -136,14 +136,18 @@ def _chosen(file: str, arrays: Mapping[str, Array], reading: FieldReading) -> It
     for name in arrays:
         if (parsed := Name.of(name)).role in roles:
             parts[parsed.split, parsed.group].setdefault(parsed.role, name)
-    # Naming `x_test` asks for that array alone.
-    if wanted and wanted[0].split not in (None, TRAIN):
-        parts = defaultdict(dict, {key: part for key, part in parts.items() if key[0] == wanted[0].split})
-    for (split, _), part in parts.items() or ([((None, ""), {})] if wanted else []):
+    # Naming `x_test` or `0007/u` asks for that array alone.
+    only = wanted[0] if wanted else Name(None, "", "")
+    kept = [
+        (split, part)
+        for (split, group), part in parts.items()
+        if only.split in (None, TRAIN, split) and only.group in ("", group)
+    ]
+    alone = reading.splits == "none" or not any(split in (None, TRAIN) for split, _ in kept)
+    for split, part in kept or [(only.split, {})] * bool(wanted):
         if absent := [role for role in roles if role not in part]:
             where = f" for its {split} split" if split else ""
             raise UserError(f"{file} has no array {absent[0]}{where}. {suggest(absent[0], list(arrays)[:50])}")
-        alone = reading.splits == "none" or not {TRAIN, None} & {of for of, _ in parts}
         yield TRAIN if alone or not split else split, [part[role] for role in roles]
 
 
