@@ -53,8 +53,9 @@ def format_of(name: str) -> str | None:
 def opened(name: str, content: Content) -> Iterator[dict[str, Array]]:
     """A file's arrays by name. The only array of an npy or TIFF file has the empty name."""
     with ExitStack() as stack:
-        file = io.BytesIO(content) if isinstance(content, bytes) else stack.enter_context(Path(content).open("rb"))
         with _reading(name):
+            file = io.BytesIO(content) if isinstance(content, bytes) else Path(content).open("rb")  # noqa: SIM115
+            stack.enter_context(file)
             arrays = READERS[str(format_of(name))](file, stack)
         yield {key: replace(array, read=_reading(name)(array.read)) for key, array in arrays.items()}
 
