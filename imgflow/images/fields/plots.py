@@ -48,7 +48,7 @@ def draw_statistics(samples: Summary, real: Summary, codec: Standardised, channe
             right.set_axis_off()
             continue
         below = [np.r_[0, summary.shares[0, c].cumsum(0).numpy()] for summary in (real, samples)]
-        ends = [EDGES.numpy()[np.searchsorted(shares, [1e-4, 1 - 1e-4]) - [1, 0]] for shares in below]
+        ends = [np.interp([1e-4, 1 - 1e-4], shares, EDGES.numpy()) for shares in below]
         edges = np.linspace(np.min(ends), np.max(ends), SHOWN_BINS + 1)
         for (label, style), summary, shares in zip(STYLES.items(), (real, samples), below, strict=True):
             left.stairs(np.diff(np.interp(edges, EDGES.numpy(), shares)), mean + std * edges, label=label, **style)
