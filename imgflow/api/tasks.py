@@ -9,14 +9,15 @@ from imgflow.config.resolve import Config, compose
 from imgflow.errors import UserError, suggest
 from imgflow.training.spec import TaskSpec
 
-TASKS = ("points", "text", "images")  # samples on disk go to the first that owns them
+# Samples on disk go to the first that owns them.
+TASKS = {"points": "points", "text": "text", "fields": "images.fields", "images": "images"}
 DEFAULT_RECIPE = "digits"
 
 
 def spec_of(task: str) -> TaskSpec[Any, Any]:
     if task not in TASKS:
         raise UserError(f"There is no task called {task}. {suggest(str(task), TASKS)} A newer imgflow may have it.")
-    spec: TaskSpec[Any, Any] = import_module(f"imgflow.{task}.commands").SPEC
+    spec: TaskSpec[Any, Any] = import_module(f"imgflow.{TASKS[task]}.commands").SPEC
     return spec
 
 

@@ -39,9 +39,8 @@ class Editor:
     @property
     def fitted_sides(self) -> tuple[int, int] | None:
         """A variation is of the whole scene, so by default its input is scaled as the training pictures were."""
-        fits = self.edit.between or (
-            self.wish.mask is None and self.wish.edits if self.edit.fit is None else self.edit.fit
-        )
+        is_variation = self.wish.edits and self.wish.mask is None and self.model.scales_files
+        fits = self.edit.between or (is_variation if self.edit.fit is None else self.edit.fit)
         return (self.model.shape[1] // self.factor, self.model.shape[2] // self.factor) if fits else None
 
     @torch.no_grad()
@@ -113,12 +112,13 @@ class Editor:
     def _in_small_steps(self, sampling: Sampling) -> Sampling:
         """A fitted solver, and the long steps of a one-step model, hold only for the whole way from the noise."""
         card = self.model.card
-        if sampling.solver != "fitted" and not (
-            card.min_step is not None and self.model.denoiser.parametrization.has_field
-        ):
+        if not self.model.denoiser.parametrization.has_field:
             return sampling
-        grid = "uniform" if sampling.grid == "dyadic" else sampling.grid
-        return replace(sampling, solver="multistep", steps=max(sampling.steps, EDIT_STEPS), grid=grid)
+        if sampling.solver == "fitted" or card.min_step is not None:
+            grid = "uniform" if sampling.grid == "dyadic" else sampling.grid
+            sampling = replace(sampling, solver="multistep", grid=grid)
+        is_default = sampling.steps == card.sampling["steps"]
+        return replace(sampling, steps=max(sampling.steps, EDIT_STEPS)) if is_default else sampling
 
 
 def complete(

@@ -84,8 +84,8 @@ def _meaning(model: ImageModel) -> tuple[object, ...]:
 def _describe_input(condition: Pictured, arrays: Arrays, rows: Rows, codec: Codec) -> InputInfo:
     of_data = arrays.pixels.shape[3]
     channels = arrays.partners.pixels.shape[3] if arrays.partners else condition.channels(of_data)
-    if isinstance(condition, Colour) and (of_data != 3 or isinstance(codec, Standardised)):
-        raise UserError("condition=colour needs colour pictures. For other channels, use condition=paired.")
+    if isinstance(condition, Colour) and of_data != 3:
+        raise UserError("condition=colour needs colour pictures, and these are grey.")
     info: Any = {"channels": channels, **arrays.input}
     if condition.start == "input":
         if channels != of_data and (channels != 1 or isinstance(codec, Standardised)):

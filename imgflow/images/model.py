@@ -57,6 +57,7 @@ class ImageModel(Trained[ImageInfo]):
         paths=["eval.weights", "condition.source"],
         sources=BUILT_IN_SOURCES,
     )
+    usual_output, scales_files = "n=64 out=grid.png", True
 
     @cached_property
     def codec(self) -> Codec:
@@ -66,7 +67,7 @@ class ImageModel(Trained[ImageInfo]):
     def example(self) -> str:  # type: ignore[override]
         if isinstance(self.condition, Inpaint):
             return "input=INPUTS mask=MASK out=outputs"
-        return "input=INPUTS out=outputs" if self.needs_input else "n=64 out=grid.png"
+        return "input=INPUTS out=outputs" if self.needs_input else self.usual_output
 
     @cached_property
     def condition(self) -> Condition:

@@ -15,6 +15,10 @@ from imgflow.report.tables import tabulate, to_csv
 from imgflow.runtime.console import say
 from imgflow.runtime.files import write_text
 
+BESIDE = {
+    "nearest": "The closest samples, each left of its nearest training picture",
+    "statistics": "Histograms and power spectra of the samples and of the data",
+}
 TABLE_BEGINS = b"data,setting,protocol,n,steps,nfe,"
 
 
@@ -54,9 +58,9 @@ def write_report(paths: Sequence[Path], out: Path, named: bool = True) -> list[P
 def _samples(row: Row) -> dict[str, Any]:
     file = next((entry.samples for entry in row.entries if entry.samples), None)
     is_picture = file and file.suffix == ".png"
-    nearest = file and file.with_name(f"nearest-{file.name}")
+    others = {caption: file.with_name(f"{kind}-{file.name}") for kind, caption in BESIDE.items()} if file else {}
     return {
-        "nearest": _embedded(nearest.read_bytes()) if nearest and nearest.exists() else None,
+        "others": {caption: _embedded(path.read_bytes()) for caption, path in others.items() if path.exists()},
         "picture": _embedded(file.read_bytes()) if file and is_picture else None,
         "text": file.read_text("utf-8", "replace") if file and not is_picture else None,
     }

@@ -76,14 +76,17 @@ def test_arrays_are_paired_by_row():
     pixels = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), np.uint8)
     np.save("a.npy", pixels), np.save("b.npy", 255 - pixels), np.save("short.npy", pixels[:11])
     config = resolve("digits", tiny(data__source="a.npy", condition="paired", condition__source="b.npy"))
-    x, given = ImageTask(config, alone()).feed.shown(8).view(8, 2, -1).unbind(1)
+    x, given = ImageTask(config, alone()).feed.shown(8).view(4, 2, -1).unbind(1)
     assert torch.equal(x, 255 - given)
     with pytest.raises(imgflow.UserError, match=r"12 rows.*short\.npy has 11 rows"):
         train(data__source="a.npy", condition="paired", condition__source="short.npy")
 
 
 def test_a_file_without_its_partner_is_named(cli):
-    command = ["prepare", *words(tiny(data__source="out", data__limit="null", condition="paired", condition__source="in"))]
+    command = [
+        "prepare",
+        *words(tiny(data__source="out", data__limit="null", condition="paired", condition__source="in")),
+    ]
     Path("in/005.bmp").rename("in/stray.bmp")
     assert "005.png" in cli(*command, status=2).err
     Path("out/005.png").unlink()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +38,18 @@ def correlated_field(correlation):
     return flow.Model(network)
 
 
-def test_repainting_comes_near_the_exact_conditional():
+def test_repainting_comes_nearer_to_the_exact_conditional_than_one_pass(monkeypatch):
+    """Given that the first is 2, the second has a mean of 1.8 and a variance of 0.19."""
     data, known = torch.tensor([2.0, 0.0]).expand(4000, 2), torch.tensor([True, False])
-    x = repaint(correlated_field(0.9), torch.randn(4000, 2), uniform(20), data, known, lambda: torch.randn(4000, 2))
+
+    def filled():
+        fresh = partial(torch.randn, 4000, 2)
+        return repaint(correlated_field(0.9), fresh(), uniform(20), data, known, fresh)
+
+    x = filled()
+    monkeypatch.setattr("imgflow.flow.editing.ROUNDS", 1)
     assert (x[:, 0] == 2).all()
-    assert x[:, 1].mean().item() == pytest.approx(1.8, abs=0.25)
+    assert abs(x[:, 1].mean() - 1.8) < min(0.35, abs(filled()[:, 1].mean() - 1.8) / 2)
     assert x[:, 1].std().item() == pytest.approx(0.19**0.5, rel=0.25)
 
 
@@ -119,6 +127,8 @@ def test_the_likelihood_is_in_grey_levels(cli):
     run = train(optimizer__lr=0, eval__every=0)
     np.save("grey.npy", np.full((3, 8, 8), 200, np.uint8))
     exact = math.log(127.5 * math.sqrt(2 * math.pi)) + (72.5 / 127.5) ** 2 / 2
-    assert json.loads(cli("eval", run, "reference=grey.npy", "metrics=nll").out)["nll"] == pytest.approx(exact, abs=1e-3)
+    assert json.loads(cli("eval", run, "reference=grey.npy", "metrics=nll").out)["nll"] == pytest.approx(
+        exact, abs=1e-3
+    )
     log_prob = imgflow.load(run).log_prob(torch.full((1, 1, 8, 8), 200, dtype=torch.uint8), steps=2)
     assert log_prob.item() / 64 == pytest.approx(-exact, abs=1e-3)

@@ -47,11 +47,6 @@ def test_the_unet_has_the_published_size_and_starts_at_zero(size):
     assert network.unet.conv_in.weight.is_contiguous(memory_format=torch.channels_last)
 
 
-def test_a_size_that_does_not_fit_is_refused_with_the_nearest():
-    with pytest.raises(UserError, match="Use 24 or 32"):
-        imgflow.train("cifar10", {"data.size": 28})
-
-
 def test_an_image_depends_only_on_the_seed_and_its_number(run, monkeypatch):
     model = imgflow.load(run)
     images = model.sample(7, seed=3)

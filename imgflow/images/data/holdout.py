@@ -1,5 +1,6 @@
 """Which pictures train, and which are held out."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,18 +24,26 @@ def all_rows(images: ImageSet) -> Rows:
     return Rows(np.arange(images.audit.train), np.arange(0), False)
 
 
+def hold_out_rows(
+    train: int, total: int, groups: Callable[[], np.ndarray], share: float, most: int, least: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows after `train` if there are enough, and otherwise whole groups of the training split."""
+    if total - train >= least or train < HOLD_OUT_FROM:
+        return np.arange(train), np.arange(train, total)
+    numbers = groups()[:train]
+    held = hold_out(numbers, shuffled(numbers.max() + 1), min(most, max(least, int(share * train))))
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
 def split_rows(images: ImageSet, select: str) -> Rows:
     """Holds out some training pictures if the source has no validation split. `select` is `eval.select`."""
-    train, total = images.audit.train, len(images.pixels)
+    train = images.audit.train
     kid = select == "kid" or (select == "auto" and train < SMALL_SET)
-    least = 2 if kid else 1
-    if total - train >= least or train < HOLD_OUT_FROM:
-        rows = np.arange(train), np.arange(train, total)
-    else:
-        share, most = FOR_KID if kid else FOR_LOSS
-        groups = images.groups[:train] if images.data.group_duplicates else np.arange(train)
-        held = hold_out(groups, shuffled(groups.max() + 1), min(most, max(least, int(share * train))))
-        rows = np.flatnonzero(~held), np.flatnonzero(held)
+
+    def groups() -> np.ndarray:
+        return images.groups if images.data.group_duplicates else np.arange(train)
+
+    rows = hold_out_rows(train, len(images.pixels), groups, *(FOR_KID if kid else FOR_LOSS), 2 if kid else 1)
     if select == "kid" and len(rows[1]) < 2:
         raise UserError(
             f"eval.select=kid holds pictures out, so it needs {HOLD_OUT_FROM} or more that are not duplicates of each "

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -98,6 +98,30 @@ class AutoUNet(UNet):
             "channels": (128, *(256 if side < 32 else 128 for side in sizes[1:])),
             "attention": tuple(side for side in sizes[1:] if 12 <= side < 24),
         }
+
+
+@dataclass(frozen=True)
+class SizedUNet(UNet):
+    """For data whose size is known only once it is read. It is wider and deeper for larger data."""
+
+    channels: Annotated[tuple[int, ...], Help("of each level; default: by the data's shape", least=8)] = ()
+    layers: Annotated[int, Help("residual blocks a level", least=1)] = 1
+
+    def __post_init__(self) -> None:
+        if self.channels:
+            super().__post_init__()
+
+    @property
+    def widest(self) -> int | None:
+        return max(self.channels, default=None)
+
+    def build(self, inputs: Inputs, like: nn.Module | None = None) -> "ImageNetwork":
+        channels, *sides = inputs.shape
+        # The first level must be wide enough to carry every channel's noise through.
+        width = max(32 if math.prod(sides) <= 48**2 else 64, 32 * math.ceil(channels / 8))
+        levels = max(2, math.ceil(math.log2(max(sides) / 12)) + 1)
+        widths = self.channels or tuple(max(width, min(width << (level + 1) // 2, 256)) for level in range(levels))
+        return UNet.build(replace(self, channels=widths), inputs, like)
 
 
 def level_sides(side: int, levels: int) -> list[int]:

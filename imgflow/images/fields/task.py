@@ -1,0 +1,101 @@
+"""Fields, as the trainer sees them."""
+
+import hashlib
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from imgflow.config.resolve import Config
+from imgflow.config.schema import Sampling
+from imgflow.errors import UserError
+from imgflow.images.data.audit import ImageInfo
+from imgflow.images.data.augment import Augmentation
+from imgflow.images.data.holdout import Rows, hold_out_rows
+from imgflow.images.data.partners import Partners, match_names, match_rows
+from imgflow.images.feed import Arrays, Feed, new_model
+from imgflow.images.fields.dataset import FieldSet, load_fields
+from imgflow.images.fields.model import FieldEval, FieldModel, PairedFields
+from imgflow.images.fields.scoring import FieldScorer
+from imgflow.images.fields.settings import FieldData
+from imgflow.images.fields.values import values_of
+from imgflow.images.settings import size_objections
+from imgflow.models.conditions import Condition, Values
+from imgflow.runtime.files import fingerprint
+from imgflow.runtime.hub import is_hub_id
+from imgflow.runtime.ranks import Ranks
+from imgflow.training.task import Examples, Request, Scored, Selection
+
+HELD_OUT = 0.1, 512  # the share, and the most
+
+
+def rows_of(fields: FieldSet) -> Rows:
+    return Rows(*hold_out_rows(fields.count, len(fields.pixels), lambda: fields.groups, *HELD_OUT, 1), select=False)
+
+
+def arrays_of(fields: FieldSet, condition: Condition) -> Arrays:
+    """With what the condition needs."""
+    if isinstance(condition, Values):
+        values = values_of(fields, condition.columns)
+        return Arrays(fields.pixels, values=values, content=fingerprint(values.tolist()))
+    if not isinstance(condition, PairedFields):
+        return Arrays(fields.pixels)
+    data = replace(fields.data, source=condition.source, subset=None, format=None, arrays=condition.arrays)
+    data = replace(data, axes=condition.axes or data.axes)
+    inputs = load_fields(replace(data, splits="none", limit=None) if fields.names else data)
+    if fields.names and inputs.names:
+        rows, spare = match_names(fields.names, inputs.names, condition.source)
+        partners = Partners(inputs.pixels, rows, () if data.limit else spare)
+    else:
+        inputs = load_fields(data)
+        wanted, offered = ((part.count, len(part.pixels) - part.count) for part in (fields, inputs))
+        partners = Partners(inputs.pixels, match_rows(wanted, offered, fields.data.source, condition.source))
+    if inputs.pixels.shape[1:3] != fields.pixels.shape[1:3]:
+        sizes = ["{}x{}".format(*part.pixels.shape[1:3]) for part in (inputs, fields)]
+        raise UserError(
+            f"The inputs are {sizes[0]}, and the data {sizes[1]}. Interpolate the inputs to the data's grid."
+        )
+    content = fingerprint(inputs.content, hashlib.sha256(partners.rows.tobytes()).hexdigest())
+    return Arrays(fields.pixels, partners=partners, content=content, input={"standard": asdict(inputs.codec)})
+
+
+class FieldTask:
+    gaussian_noise, selection = True, Selection("field_error")
+
+    def __init__(self, config: Config[FieldData, FieldEval], ranks: Ranks, origin: FieldModel | None = None) -> None:
+        data, condition = config.data, config.condition.build()
+        self.fields = fields = load_fields(data)
+        _, height, width, channels = fields.pixels.shape
+        for objection in size_objections(condition, (height, width)):
+            raise UserError(objection)
+        if data.augment == "dihedral" and height != width:
+            raise UserError(f"data.augment=dihedral is for squares, and these fields are {height}x{width}.")
+        if origin and origin.shape[0] != channels:
+            raise UserError(f"init_from is a model of {origin.shape[0]} channels, and these fields have {channels}.")
+        self.rows, arrays = rows_of(fields), arrays_of(fields, condition)
+        self.held_out, self.fingerprint = len(self.rows.held_out), fingerprint(fields.content, arrays.content)
+        info: ImageInfo = {
+            "shape": [channels, height, width],
+            "classes": [],
+            "guidable": False,
+            "source": data.source if is_hub_id(data.source) else None,
+            "content": fields.content,
+            "standard": asdict(fields.codec),
+            "channels": fields.channels,
+        }
+        self.model = new_model(FieldModel, config, info, arrays, self.rows, ranks.device, origin)
+        self.feed = Feed(self.model, arrays, self.rows, Augmentation(data.augment, 0.0))
+        self.scorer = FieldScorer(self.feed, fields.content, ranks)
+
+    @property
+    def summary(self) -> str:
+        line = f"{len(self.rows.train):,} {self.fields.summary}; {self.held_out:,} more for validation"
+        return "; ".join([line, *self.feed.notes])
+
+    def examples(self, request: Request) -> Examples:
+        return self.feed.examples(request)
+
+    def prepare_evaluation(self) -> None:
+        """Fields need nothing fetched."""
+
+    def score(self, model: FieldModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scored:
+        measured = self.scorer(model, sampling, n, seed)
+        return Scored(lambda: measured.scores, measured.draw) if measured else Scored(dict, Path)
