@@ -7,6 +7,9 @@ seed=0,1,2 are swept, as a study.
 examples:
   imgflow train
   imgflow train recipe=images data.source=my_pictures data.size=64
+  imgflow train recipe=images data.source=my_pictures condition=upscale
+  imgflow train recipe=fields data.source=simulations.h5
+  imgflow train recipe=points data.source=table.csv
   imgflow train recipe=cifar10 train.max_minutes=230
   imgflow train recipe=points objective=unrolled objective.window=3
   imgflow train recipe=points coupling=ot,independent seed=0,1,2 --multirun
@@ -51,6 +54,8 @@ def usage() -> str:
         schema = spec_of(task).model.schema
         lines += ["", f"for {task}:", f"  model={'|'.join(schema.models.entries)}"]
         lines += _keys("model.", next(iter(schema.models.entries.values())))
+        for name, kind in list(schema.conditions.entries.items())[1:]:
+            lines += [f"  condition={name}", *_keys("condition.", kind)]
         for section in ("data", "sample", "eval"):
             lines += _keys(f"{section}.", schema.sections[section])
     return "\n".join(lines)

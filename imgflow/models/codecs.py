@@ -46,10 +46,10 @@ class Standardised(Codec):
     @classmethod
     def of(cls, chunks: Iterable[np.ndarray], dtype: str = "float64") -> Self:
         """From chunks with the channels last, in one pass. Shifting by the first value keeps a small spread exact."""
-        count, origin, mean, squares = 0, None, np.zeros(1), np.zeros(1)
+        count, origin, mean, squares = 0, np.zeros(1), np.zeros(1), np.zeros(1)
         for chunk in chunks:
             values = chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
-            origin = values[:, 0].copy() if origin is None else origin
+            origin = origin if count else values[:, 0].copy()
             values -= origin[:, None]
             gap, share = values.mean(1) - mean, values.shape[1] / (count + values.shape[1])
             squares = squares + values.var(1) * values.shape[1] + gap**2 * count * share

@@ -16,7 +16,7 @@ SPLIT_OF = {word + ending: split for split, words in WORDS.items() for word in w
 # These say nothing about the content, so `train_images` and `train-00000-of-00004.parquet` are as plain as `train`.
 FILLER = {"", "set", "data", "dataset", "split", "image", "images", "img", "imgs", "pictures", "photos", "pairs", "of"}
 FILLER |= {"part", "shard", "chunk", "batch", "csv", "tsv", "json", "jsonl", "ndjson", "parquet", "snappy", "gz"}
-FILLER |= {"zip", "tar", "tgz", "npz", "npy"}
+FILLER |= {"zip", "tar", "tgz", "npz", "npy", "h5", "hdf5", "nc", "tif", "tiff"}
 FEW_STRAYS, STRAY_SHARE = 3, 0.1
 
 Route = tuple[str, ...]  # a file's folders, and its own name too if it holds many examples

@@ -37,8 +37,8 @@ def plain(name: object) -> str:
 
 
 def whole_number(cell: str) -> str:
-    """`1.0`, `1,0` and `1E+00` as `1`. Any other text stays as it is."""
-    if re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]\d\d?)?", cell) and not cell.isdigit():
+    """`1.0`, `1,0` and `1E+00` as `1`. Any other text stays as it is, and so does `1,000`."""
+    if re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]\d\d?)?", cell) and not re.fullmatch(r"\d+|.*,\d{3}", cell):
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return cell

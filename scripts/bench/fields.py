@@ -1,4 +1,4 @@
-"""Does `recipe=fields` match Gaussian random fields? They are 24x40, with 4 correlated channels in units from 1e-3 to 1e5.
+"""`recipe=fields` on Gaussian random fields of 24x40, with 4 correlated channels in units from 1e-3 to 1e5.
 
 usage: python scripts/bench/fields.py FOLDER [--seed 0] [key=value ...]
 

@@ -7,6 +7,7 @@ import traceback
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from kit import tiny
@@ -128,6 +129,23 @@ def step_and_sample(recipe, settings, *arguments, **options):
 def test_images(objective):
     settings = tiny(objective=objective, data__labels=True, data__augment="edm", model__dropout=0.1)
     assert not step_and_sample("digits", settings, 2, guidance=1, label=3)
+
+
+@pytest.mark.parametrize("condition", ["paired", "upscale", "inpaint", "colour", "values"])
+def test_conditions_in_tiles(condition):
+    np.savez("d.npz", images=np.random.default_rng(0).integers(0, 256, (12, 8, 12, 3), np.uint8), heat=np.arange(12))
+    options = {"paired": {"condition__source": "d.npz"}, "values": {"condition__columns": ["heat"]}}.get(condition, {})
+    settings = tiny(data__source="d.npz", data__size=[8, 12], data__augment="edm", condition=condition, **options)
+    given = {"input": torch.zeros(2, 1 if condition == "colour" else 3, 9, 13, dtype=torch.uint8)}
+    given |= {"values": {"input": [[0], [1]]}, "inpaint": {"mask": torch.ones(1, 1, 9, 13)}}.get(condition, {})
+    assert not step_and_sample("digits", settings, guidance=1, **given)
+
+
+@pytest.mark.parametrize("edit", [{"strength": 0.5}, {"between": 2}, {"mask": torch.ones(1, 1, 5, 9)}])
+def test_fields_and_editing(edit):
+    np.save("d.npy", np.random.default_rng(0).random((12, 5, 9, 2)))
+    settings = {"data.source": "d.npy", "train.batch_size": 8, "model.channels": [16, 16]}
+    assert not step_and_sample("fields", settings, input=torch.zeros(2, 2, 5, 9), **edit)
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)

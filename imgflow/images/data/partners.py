@@ -52,9 +52,8 @@ def match_names(wanted: Sequence[str], offered: Sequence[str], source: str) -> t
         rows = {name: row for row, name in enumerate(theirs) if name not in doubtful}
         return [rows.get(name) for name in mine]
 
-    rows = min(
-        map(matches, (list, _stems, _below_shared_folder, _without_folders)), key=lambda found: found.count(None)
-    )
+    keys = (lambda names: names, _stems, _below_shared_folder, _without_folders)
+    rows = min((matches(key) for key in keys), key=lambda found: found.count(None))
     if alone := [name for name, row in zip(wanted, rows, strict=True) if row is None]:
         raise UserError(
             f"{source} needs one file of the same name for each of the data's, and has none, or several, for "

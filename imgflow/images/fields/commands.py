@@ -13,9 +13,9 @@ from imgflow.images.commands import condition_of
 from imgflow.images.data.holdout import Rows
 from imgflow.images.feed import Feed
 from imgflow.images.fields.dataset import FieldSet, load_fields
+from imgflow.images.fields.formats import format_of, opened
 from imgflow.images.fields.model import FieldModel
 from imgflow.images.fields.plots import draw_fields, draw_statistics
-from imgflow.images.fields.reading import read_fields
 from imgflow.images.fields.scoring import SHOWN, FieldScorer, summary_of
 from imgflow.images.fields.settings import FieldData, FieldReading
 from imgflow.images.fields.statistics import compare
@@ -27,6 +27,7 @@ from imgflow.images.wishes import Edit, Wish
 from imgflow.models.codecs import Standardised
 from imgflow.runtime.cache import evict
 from imgflow.runtime.files import fingerprint, new_file
+from imgflow.sources.archives import is_archive
 from imgflow.sources.names import local_files
 from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Writes
 from imgflow.training.task import Scores
@@ -55,8 +56,7 @@ def sample(
     input: str = "",
     mask: str = "",
 ) -> None:
-    model = context.model
-    model.reading = how
+    model = context.model.reading_as(how)
     is_preview = out.suffix.lower() == ".png"
     order = take_order(model, Wish(n, seed, None, input or None, mask or None, how), SHOWN if is_preview else 64)
     writers: dict[str, Writer] = {".npy": _write_stack, ".npz": write_array}
@@ -133,15 +133,15 @@ def evaluate_samples(context: Context, samples: str, how: Scoring, reference: st
 
 
 def owns_samples(samples: str, reference: str) -> bool:
-    """Arrays that can't be pictures. imgflow writes fields as .npy or .npz."""
+    """Arrays that can't be pictures."""
     file = next(
-        (file for file in local_files(samples) if file.suffix.lower() in (".npy", ".npz", ".h5", ".hdf5")), None
+        (file for file in local_files(samples) if format_of(file.name) and ".tif" not in file.name.lower()), None
     )
-    try:
-        fields = file and next(read_fields(str(file), FieldReading(), None))[1]
-    except (UserError, StopIteration):
+    if not file or is_archive(file.name):
         return False
-    return fields is not None and (fields.dtype != np.uint8 or fields.shape[2] not in (1, 3))
+    with opened(file.name, str(file)) as arrays:
+        stacks = [array for array in arrays.values() if len(array.shape) > 2]
+    return any(x.dtype != np.uint8 or (len(x.shape) == 4 and not {x.shape[1], x.shape[3]} & {1, 3}) for x in stacks)
 
 
 def audit(task: FieldTask, out: Path) -> list[str]:

@@ -1,8 +1,9 @@
 """A model of fields: one of images, with a codec that standardises, and arrays as its files."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from torch import nn
@@ -64,6 +65,11 @@ class FieldModel(ImageModel):
     @property
     def channels(self) -> list[str]:
         return self.card.data["channels"]
+
+    def reading_as(self, reading: FieldReading) -> Self:
+        other = copy(self)
+        other.reading = reading
+        return other
 
     def architecture(self) -> Settings:
         return {key: value for key, value in super().architecture().items() if not key.startswith("data.")}

@@ -1,7 +1,8 @@
 """A model's fields against real ones."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,11 +34,11 @@ def summary_of(pixels: np.ndarray, rows: np.ndarray, codec: Codec) -> Summary:
 
 
 def total(summaries: Iterable[Summary | None]) -> Summary:
-    return sum(filter(None, summaries), 0)  # type: ignore[arg-type,return-value]
+    return reduce(add, filter(None, summaries))
 
 
 def crps(first: Tensor, second: Tensor, truth: Tensor) -> list[float]:
-    """The continuous ranked probability score, without bias, from two samples. It is least for the true distribution."""
+    """The continuous ranked probability score, estimated from two samples. The true distribution has the least."""
     errors = ((first - truth).abs() + (second - truth).abs() - (first - second).abs()) / 2
     return errors.flatten(1).mean(1).tolist()
 
@@ -57,7 +58,7 @@ class Measured(NamedTuple):
 
 
 class FieldScorer:
-    """A model that needs an input is compared with the held-out fields that it is given, and any other with the rest."""
+    """A model that needs an input is compared with the held-out fields, and any other with the training set."""
 
     def __init__(self, feed: Feed, content: str, ranks: Ranks) -> None:
         self.feed, self.content, self.ranks = feed, content, ranks

@@ -16,7 +16,7 @@ from imgflow.images.fields.dataset import FieldSet, load_fields
 from imgflow.images.fields.model import FieldEval, FieldModel, PairedFields
 from imgflow.images.fields.scoring import FieldScorer
 from imgflow.images.fields.settings import FieldData
-from imgflow.images.fields.values import values_of
+from imgflow.images.fields.values import using, values_of
 from imgflow.images.settings import size_objections
 from imgflow.models.conditions import Condition, Values
 from imgflow.runtime.files import fingerprint
@@ -62,7 +62,9 @@ class FieldTask:
 
     def __init__(self, config: Config[FieldData, FieldEval], ranks: Ranks, origin: FieldModel | None = None) -> None:
         data, condition = config.data, config.condition.build()
-        self.fields = fields = load_fields(data)
+        fields = load_fields(data)
+        is_same_file = isinstance(condition, PairedFields) and condition.source == data.source
+        self.fields = using(fields, getattr(condition, "arrays" if is_same_file else "columns", ()))
         _, height, width, channels = fields.pixels.shape
         for objection in size_objections(condition, (height, width)):
             raise UserError(objection)
