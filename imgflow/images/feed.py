@@ -68,17 +68,21 @@ def new_model(
         info["input"] = _describe_input(condition, arrays, rows, codec)
     elif arrays.values is not None:
         info["input"] = {"standard": asdict(Standardised.of([arrays.values[rows.train]]))}
-    network = origin.denoiser.network if origin else None
-    model = kind(Card.of(config, info, origin.card if origin else None), device, network)
-    if origin and network:
-        changed = {"label"} if origin.classes != model.classes else set()
-        changed |= {"condition"} if _meaning(origin) != _meaning(model) else set()
-        model.backbone.inherit(network, model.denoiser.network, changed)
+    if not origin:
+        return kind(Card.of(config, info, None), device)
+    is_same = _meaning(origin.condition, origin.card.data) == _meaning(condition, info)
+    if is_same and origin.spread and not getattr(condition, "noise", None):
+        info["input"]["noise"] = origin.spread
+    model = kind(Card.of(config, info, origin.card), device, origin.denoiser.network)
+    changed = {"label": origin.classes != model.classes, "condition": not is_same}
+    model.backbone.inherit(origin.denoiser.network, model.denoiser.network, [name for name in changed if changed[name]])
     return model
 
 
-def _meaning(model: ImageModel) -> tuple[object, ...]:
-    return type(model.condition), model.inputs.conditions.get("condition"), getattr(model.condition, "columns", None)
+def _meaning(condition: Condition, info: ImageInfo) -> list[object]:
+    """Weights that were learnt for one condition serve another of the same meaning."""
+    traits = (getattr(condition, name, None) for name in ("size", "columns", "start"))
+    return [type(condition).__name__, info.get("input", {}).get("channels"), *traits]
 
 
 def _describe_input(condition: Pictured, arrays: Arrays, rows: Rows, codec: Codec) -> InputInfo:

@@ -125,7 +125,10 @@ class ImageModel(Trained[ImageInfo]):
         return super().architecture() | fixed
 
     def fine_tuning_defaults(self, needs_step: bool) -> Settings:
-        return super().fine_tuning_defaults(needs_step) | ({"data.labels": True} if self.classes else {})
+        """It keeps its classes and a built-in condition, though not the files of its inputs."""
+        kept = {f"condition.{key}": value for key, value in self.card.condition.items() if key != "source"}
+        labels = {"data.labels": True} if self.classes else {}
+        return super().fine_tuning_defaults(needs_step) | labels | (kept if self.needs_input else {})
 
     def sample(
         self,

@@ -15,7 +15,7 @@ from imgflow.images.data.audit import classes_of, description, summary
 from imgflow.images.data.augment import Augmentation
 from imgflow.images.data.dataset import ImageSet, load_images
 from imgflow.images.data.holdout import split_rows
-from imgflow.images.data.partners import picture_partners, picture_values
+from imgflow.images.data.partners import picture_partners, picture_values, require_same_aspects
 from imgflow.images.data.settings import ImageData
 from imgflow.images.feed import Arrays, Feed, new_model
 from imgflow.images.metrics.features import DISTANCES, Extractor, extractor
@@ -37,6 +37,7 @@ def arrays_of(images: ImageSet, condition: Condition, classes: Sequence[str], **
     arrays = Arrays(images.pixels, np.array([*numbers, -1])[images.labels])
     if isinstance(condition, Paired):
         given, partners = picture_partners(images, condition.source, **reading)
+        require_same_aspects(images, given, partners.rows)
         content = fingerprint(given.digest(partners.rows))
         return replace(arrays, partners=partners, content=content, input={"levels": given.audit.levels})
     if isinstance(condition, Values):

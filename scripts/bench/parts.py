@@ -1,6 +1,6 @@
 """What surrounds a training step, and how each objective, solver, metric and reader grows with its input.
 
-usage: python scripts/bench/parts.py [overhead] [start] [growth]
+usage: python scripts/bench/parts.py [overhead] [start] [growth] [inputs]
 """
 
 import io
@@ -101,11 +101,12 @@ def write_sources(n):
     return {"folder": folder, "zip": make_archive(folder, "zip", folder), "parquet": f"{n}.parquet", "npy": array}
 
 
-def growth():
-    def row(name, sizes, measure):
-        small, large = (measure(size) for size in sizes)
-        print(f"| {name} | {sizes[0]:,}: {small:.3f} s | {sizes[1]:,}: {large:.3f} s | {large / small:.1f} |")
+def row(name, sizes, measure):
+    small, large = (measure(size) for size in sizes)
+    print(f"| {name} | {sizes[0]:,}: {small:.3f} s | {sizes[1]:,}: {large:.3f} s | {large / small:.1f} |", flush=True)
 
+
+def growth():
     def step_time(objective, batch):
         settings = {"objective": objective, "train.batch_size": batch, "train.steps": 6, "train.log_every": 3}
         return batch / read_log(imgflow.train("digits", settings | {"eval.every": 0}).path)[-1]["train/samples_per_s"]
@@ -126,8 +127,60 @@ def growth():
         row(kind, list(sources), lambda n, kind=kind: seconds(load_images, ImageData(sources[n][kind], 32)))
 
 
+def inputs():
+    """The readers and commands of conditions, editing and fields, with a tiny U-Net at 16x16."""
+
+    def succeeds(*words):
+        assert command([str(word) for word in words]) == 0
+
+    def timed(name, sizes, words):
+        measure = lambda n: seconds(succeeds, *words(n))  # noqa: E731
+        measure(sizes[0] + 1)  # imports
+        row(name, sizes, measure)
+
+    def folder(n):
+        if not Path(name := f"folder{n}").exists():
+            Path(name).mkdir()
+            for i, picture in enumerate(np.load(pictures(n, 16))):
+                Image.fromarray(picture).save(f"{name}/{i}.png")
+            Path(name, "metadata.csv").write_text("file_name,a\n" + "".join(f"{i}.png,{i / 7}\n" for i in range(n)))
+        return name
+
+    def large(n):
+        Image.fromarray(np.zeros((n // 100, 100, 3), np.uint8)).save(f"large{n}.png")
+        return f"large{n}.png"
+
+    def fields(n):
+        np.save(f"fields{n}.npy", np.random.default_rng(n).random((n, 16, 16, 4), np.float32))
+        return f"fields{n}.npy"
+
+    short = ["model=unet_tiny", "train.steps=2", "eval.every=0"]
+    tiny, few = ["recipe=images", "data.size=16", *short], (20, 200)
+    succeeds("train", *tiny, f"data.source={folder(50)}", "run_dir=plain")
+    succeeds("train", *tiny, f"data.source={folder(50)}", "condition=upscale", "run_dir=upscaler")
+    succeeds("train", "recipe=fields", *short, f"data.source={fields(50)}", "run_dir=field")
+    Image.fromarray(np.eye(16, dtype=bool)).save("mask.png")
+    many, out = (1000, 10_000), "out=made.npz"
+    prepare = lambda n, *words: ["prepare", *tiny, f"data.source={folder(n)}", *words]  # noqa: E731
+    timed("prepare, paired files", many, lambda n: prepare(n, "condition=paired", f"condition.source={folder(n + 5)}"))
+    timed("prepare, values", (1100, 11_000), lambda n: prepare(n, "condition=values", "condition.columns=[a]"))
+    timed("sample input=", few, lambda n: ["sample", "upscaler", f"input={folder(n)}", "fit=true", f"out=made{n}"])
+    timed(
+        "sample in tiles, pixels",
+        (1600, 16_000),
+        lambda n: ["sample", "plain", f"input={large(n)}", "strength=1", "fit=false", out],
+    )
+    timed("sample strength=", few, lambda n: ["sample", "plain", f"input={folder(n)}", "strength=0.5", out])
+    timed("sample mask=", (5, 50), lambda n: ["sample", "plain", f"input={folder(n)}", "mask=mask.png", out])
+    timed("sample between=", few, lambda n: ["sample", "plain", f"input={folder(2)}", f"between={n}", out])
+    timed("eval psnr,ssim", few, lambda n: ["eval", "upscaler", f"reference={folder(n)}", "metrics=psnr,ssim"])
+    timed("eval nll", (4, 40), lambda n: ["eval", "plain", f"reference={folder(n)}", "metrics=nll"])
+    timed("sample fields", few, lambda n: ["sample", "field", f"n={n}", "out=made.npy"])
+    timed("eval fields on disk", many, lambda n: ["eval", fields(n), f"reference={fields(n + 2)}"])
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["overhead", "start", "growth"]:
+    for part in sys.argv[1:] or ["overhead", "start", "growth", "inputs"]:
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch), quiet():
             os.environ["IMGFLOW_CACHE"] = scratch
-            {"overhead": overhead, "start": start, "growth": growth}[part]()
+            {"overhead": overhead, "start": start, "growth": growth, "inputs": inputs}[part]()

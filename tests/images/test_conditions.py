@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from kit import assert_same, picture, state, tiny, train, words, write_pictures
+from kit import assert_same, launch, picture, state, tiny, train, weights, words, write_pictures
 from PIL import Image
 
 import imgflow
 from imgflow.api.tasks import resolve
 from imgflow.images.conditions import Colour, Upscale, random_holes
 from imgflow.images.task import ImageTask
+from imgflow.runs.run import Run
 from imgflow.runtime.ranks import alone
 from imgflow.training.batches import Batches
 
@@ -224,6 +225,33 @@ def test_fine_tuning_can_add_a_condition_and_starts_as_its_origin():
     origin = train(**OWN, eval__every=0)
     tuned = conditioned("paired", init_from=origin.path, optimizer__lr=0, eval__every=0)
     assert torch.equal(imgflow.load(tuned).sample(input="in"), imgflow.load(origin).sample(12))
+
+
+def test_fine_tuning_keeps_a_condition_and_its_noise():
+    origin = conditioned("upscale", eval__every=0)
+    np.save("smooth.npy", np.stack([picture(i, (2, 2)).resize((8, 8)) for i in range(12)]))
+    tuned = train(data__source="smooth.npy", init_from=origin.path, optimizer__lr=0, eval__every=0)
+    assert torch.equal(imgflow.load(tuned).sample(input="in"), imgflow.load(origin).sample(input="in"))
+
+
+def test_a_pair_that_would_not_line_up_is_refused():
+    picture(0, (32, 32)).save("in/001.bmp")
+    picture(0, (12, 8)).save("in/002.bmp")
+    with pytest.raises(imgflow.UserError, match=r"partners of 002\.png have another ratio"):
+        conditioned("paired")
+
+
+def test_two_processes_train_score_and_sample_as_one_does(cli):
+    settings = tiny(**OWN, condition="inpaint", data__augment="flip", optimizer="adamw") | {"data.limit": 12}
+    Image.fromarray(np.eye(8, dtype=bool)).save("mask.png")
+    sample = ["sample", "one", "input=out", "mask=mask.png", "n=3"]
+    one = imgflow.train("digits", settings | {"run_dir": "one"})
+    launch("-m", "imgflow", "train", *words(settings), "run_dir=two")
+    launch("-m", "imgflow", *sample, "out=two.npz")
+    cli(*sample, "out=one.npz")
+    assert_same(weights("one/last"), weights("two/last"), 1e-3)
+    assert Run(Path("two")).result["scores"][0]["psnr"] == pytest.approx(one.result["scores"][0]["psnr"], abs=0.01)
+    assert np.abs(np.load("one.npz")["arr_0"].astype(int) - np.load("two.npz")["arr_0"]).max() <= 1
 
 
 def test_a_condition_that_does_not_fit_the_data_is_refused():

@@ -149,6 +149,7 @@ def _build(listing: Listing, data: ImageData, folder: Path) -> None:
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(audit.classes)}
     np.save(folder / "labels.npy", np.array([numbers.get(label, -1) for label in found.labels], np.int64))
     audit.sizes, audit.duplicates = dict(found.sizes.most_common()), audit.train - len(found.distinct)
+    np.save(folder / "aspects.npy", np.array(found.aspects))
     np.save(folder / "positions.npy", np.array(found.positions, np.int64))
     write_json(folder / "names.json", found.names if listing.named else None)
     write_json(folder / "audit.json", asdict(audit))
@@ -158,6 +159,7 @@ class _Findings:
     def __init__(self) -> None:
         self.audit, self.digest = Audit(), hashlib.sha256()
         self.names: list[str] = []
+        self.aspects: list[float] = []  # width over height, before the crop
         self.positions: list[int] = []  # among the listed pictures, of those that are kept
         self.labels: list[str | None] = []
         self.sizes: Counter[str] = Counter()
@@ -176,6 +178,7 @@ class _Findings:
         self.positions.append(len(self.labels) + len(self.audit.ignored) + len(self.audit.bad))
         self.labels.append(label)
         self.names.append(name)
+        self.aspects.append(decoded.aspect)
         if not training:
             self.audit.validation += 1
             return

@@ -46,6 +46,7 @@ class Decoded(NamedTuple):
     pixels: np.ndarray  # H x W x 3
     original: tuple[int, int]
     spread: Spread | None  # of a picture of more than 8 bits
+    aspect: float  # width over height, upright and before the crop
 
 
 def decode_all(payloads: list[Payload], how: Preprocessing) -> list[Decoded | str]:
@@ -119,7 +120,7 @@ def _prepare(image: Image.Image, how: Preprocessing) -> Decoded:
     part = part if part.mode == "RGB" else part.convert("RGB")
     if how.sides:
         part = part.resize(how.sides[::-1], Image.Resampling.BICUBIC)
-    return Decoded(np.asarray(part), original, spread)
+    return Decoded(np.asarray(part), original, spread, image.width / image.height)
 
 
 def _upright(image: Image.Image) -> Image.Image:

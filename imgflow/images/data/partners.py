@@ -20,6 +20,8 @@ from imgflow.runtime.files import fingerprint
 from imgflow.sources.layout import some
 from imgflow.sources.numbers import number
 
+ASPECT_TOLERANCE = 0.05  # for the rounding of a small picture's sides
+
 
 class Partners(NamedTuple):
     pixels: np.ndarray
@@ -29,18 +31,28 @@ class Partners(NamedTuple):
 
 def picture_partners(images: ImageSet, source: str, **reading: Any) -> tuple[ImageSet, Partners]:
     """Cropped and scaled as the pictures are. `reading` has other `data` settings."""
-    own: dict[str, Any] = dict.fromkeys(["channels", "range", "subset", "format", "label_column"]) | reading
+    own: dict[str, Any] = dict.fromkeys(["channels", "subset", "format", "label_column"]) | reading
     data = replace(images.data, source=source, **own)
-    if images.names and (is_named := find_pictures(replace(data, splits="none")).open().named):
-        data = replace(data, splits="none", limit=None)
-    inputs = load_images(data)
-    if images.names and is_named and inputs.names:
+    by_name = images.names and find_pictures(replace(data, splits="none")).open().named
+    inputs = load_images(replace(data, splits="none", limit=None) if by_name else data)
+    if images.names and inputs.names:
         rows, spare = match_names(images.names, inputs.names, source)
-        return inputs, Partners(inputs.pixels, rows, () if images.data.limit else spare)
+        return inputs, Partners(inputs.pixels, rows, () if data.limit else spare)
     if bad := [*images.audit.bad, *inputs.audit.bad]:
         raise UserError(f"Rows are paired by their order, so none can be left out. Mend {some(bad, 3)}.")
     wanted, offered = ((part.audit.train, part.audit.validation) for part in (images, inputs))
     return inputs, Partners(inputs.pixels, match_rows(wanted, offered, images.data.source, source))
+
+
+def require_same_aspects(images: ImageSet, inputs: ImageSet, rows: np.ndarray) -> None:
+    """Otherwise the two crops would show different parts."""
+    mine, theirs = (np.load(part.folder / "aspects.npy") for part in (images, inputs))
+    if len(odd := np.flatnonzero(np.abs(np.log(mine / theirs[rows])) > ASPECT_TOLERANCE)):
+        names = [images.names[row] if images.names else f"row {row}" for row in odd]
+        raise UserError(
+            f"In {inputs.data.source}, the partners of {some(names, 5)} have another ratio of width to height, so the "
+            "pairs would not line up. Crop or scale both sides to one shape."
+        )
 
 
 def match_names(wanted: Sequence[str], offered: Sequence[str], source: str) -> tuple[np.ndarray, list[str]]:
