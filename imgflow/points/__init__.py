@@ -1,1 +1,1 @@
-"""2D points: the laboratory in which an objective is understood in seconds."""
+"""Points: the rows of a table of numbers, or a 2D shape on which an objective is understood in seconds."""

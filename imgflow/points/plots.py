@@ -1,7 +1,9 @@
-"""Samples over the real points, beside the paths that lead to them."""
+"""Samples over the real points: of a shape beside the paths that lead to them, and of a table as a pair plot."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +15,8 @@ from imgflow.runtime.files import new_file
 
 PATHS = 96
 REACH = 3.2
+MAX_COLUMNS, MAX_POINTS, BINS = 8, 2048, 40
+COLOURS = {"data": "0.65", "samples": "C0"}
 
 
 @torch.no_grad()
@@ -45,3 +49,52 @@ def plot(model: PointModel, points: Tensor, sampling: Sampling, seed: int, path:
     with new_file(path) as partial:
         figure.savefig(partial)
     return path
+
+
+def pair_plot(names: Sequence[str], path: Path, **clouds: np.ndarray | None) -> Path:
+    """Of `data`, `samples` or both, each N x len(names): every column's histogram, and every pair's scatter plot."""
+    from matplotlib.figure import Figure
+
+    k = min(len(names), MAX_COLUMNS)
+    shown = {label: _thinned(cloud) for label in COLOURS if (cloud := clouds.get(label)) is not None}
+    edges = [_edges(column) for column in np.concatenate(list(shown.values())).T[:k]]
+    side = max(4.5, 1.5 * k + 1)
+    figure = Figure(figsize=(side, side), dpi=100)
+    grid = figure.add_gridspec(
+        k, k, left=1 / side, bottom=0.9 / side, right=0.97, top=1 - 0.5 / side, hspace=0.1, wspace=0.1
+    )
+    for row, column in zip(*np.tril_indices(k), strict=True):
+        axes = figure.add_subplot(grid[int(row), int(column)], xlim=edges[column][[0, -1]])
+        for label, cloud in shown.items():
+            if row == column:
+                shares = np.histogram(cloud[:, row], edges[row])[0] / len(cloud)
+                axes.stairs(shares, edges[row], fill=label == "data", color=COLOURS[label], label=label)
+                axes.set_yticks([])
+            else:
+                axes.scatter(cloud[:, column], cloud[:, row], s=3, c=COLOURS[label], alpha=0.6, linewidths=0)
+                axes.set_ylim(*edges[row][[0, -1]])
+        axes.tick_params(labelsize=7, labelbottom=row == k - 1, labelleft=column == 0)
+        for axis, index, is_outer in ((axes.xaxis, column, row == k - 1), (axes.yaxis, row, column == 0 < row)):
+            axis.get_offset_text().set(visible=is_outer, fontsize=7)
+            # A column called "cost in $ or k$" is not a formula.
+            axis.set_label_text(names[index][:24] if is_outer else "", fontsize=9, parse_math=False)
+    title = f"the first {k} of {len(names)} columns" if k < len(names) else None
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), ncols=2, frameon=False, title=title)
+    with new_file(path) as partial:
+        figure.savefig(partial)
+    return path
+
+
+def _thinned(cloud: np.ndarray) -> np.ndarray:
+    """At random, as a table may be sorted."""
+    return cloud[np.random.default_rng(0).permutation(len(cloud))[:MAX_POINTS]]
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """A few far points don't set the scale, and a small whole number has a bin of its own."""
+    values = values[np.abs(values) < 1e300]
+    low, high = np.quantile(values, [0.001, 0.999], method="nearest") if len(values) else (0, 0)
+    if high - low <= BINS and (values == values.round()).all():
+        return np.arange(low - 0.5, high + 1)
+    margin = 0.05 * ((high - low) or abs(high))
+    return np.linspace(low - margin, high + margin, BINS + 1)

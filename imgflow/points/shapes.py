@@ -8,7 +8,9 @@ import torch
 from torch import Generator, Tensor
 
 from imgflow.flow.timing import unit
-from imgflow.points.settings import PointData
+from imgflow.points.settings import SHAPES, PointData
+from imgflow.sources.names import built_in
+from imgflow.sources.numbers import numbers_format
 
 Curve = Callable[[Tensor], tuple[Tensor, Tensor]]  # from a position in 0..1 to x and y
 
@@ -36,6 +38,10 @@ def _swiss_roll(u: Tensor) -> tuple[Tensor, Tensor]:
 CURVES: dict[str, Curve] = {"circle": _circle, "moons": _moons, "s_curve": _s_curve, "swiss_roll": _swiss_roll}
 JITTER = 0.05  # in standardised units
 WHOLE, UPPER_MOON, LOWER_MOON = (0.0, 1.0), (0.0, 0.5), (0.5, 1.0)
+
+
+def shape_named(source: str) -> str | None:
+    return built_in(source, SHAPES, numbers_format)
 
 
 @cache

@@ -1,6 +1,7 @@
-"""2D points, as the trainer sees them."""
+"""A built-in shape, as the trainer sees them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,13 +10,11 @@ from torch import Tensor
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
 from imgflow.flow.estimators import straightness
-from imgflow.models.card import Card
-from imgflow.models.weights import copy_weights
 from imgflow.points.distances import score_points
 from imgflow.points.model import PointInfo, PointModel
 from imgflow.points.plots import plot
 from imgflow.points.settings import PointData, PointEval
-from imgflow.points.shapes import draw_data, draw_noise
+from imgflow.points.shapes import draw_data, draw_noise, shape_named
 from imgflow.runtime.files import fingerprint
 from imgflow.runtime.hardware import upload
 from imgflow.runtime.ranks import Ranks
@@ -23,21 +22,20 @@ from imgflow.runtime.seeds import epoch_indices, seeded
 from imgflow.training.task import Examples, Request, Scored, Scores, Selection
 
 
-class PointTask:
+class ShapeTask:
     selection = Selection("w1")
     held_out = 2048
 
     def __init__(self, config: Config[PointData, PointEval], ranks: Ranks, origin: PointModel | None = None) -> None:
-        self.data, self.ranks = config.data, ranks
+        self.data, self.ranks = replace(config.data, source=str(shape_named(config.data.source))), ranks
         data, self.gaussian_noise = self.data, self.data.gaussian_noise
         self.fingerprint = fingerprint(data.source, data.noise, data.limit)
         start = "Gaussian noise" if data.gaussian_noise else "the other moon" if data.noise == "auto" else data.noise
         self.summary = f"{data.limit or 'fresh'} points of {data.source}, from {start}"
         self.fixed = draw_data(data, data.limit, seeded(0, "points")).to(ranks.device) if data.limit else None
-        card = Card.of(config, PointInfo(source=data.source, noise=data.noise), origin.card if origin else None)
-        self.model = PointModel(card, ranks.device)
-        if origin:
-            copy_weights(origin.denoiser.network, self.model.denoiser.network)
+        self.model = PointModel.for_training(
+            config, PointInfo(source=data.source, noise=data.noise), ranks.device, origin
+        )
 
     def examples(self, request: Request) -> Examples:
         if self.fixed is None or request.held_out:
@@ -46,6 +44,9 @@ class PointTask:
             rows = epoch_indices(len(self.fixed), request.seed, request.index * request.size, request.size)
             points = self.fixed[upload(rows, self.ranks.device)]
         return Examples(points[request.rows], draw_noise(self.data, request.size, request.generator)[request.rows])
+
+    def audit(self, out: Path) -> list[str]:
+        return ["Points are drawn as they are needed: there is nothing to prepare."]
 
     def prepare_evaluation(self) -> None:
         """Points need nothing fetched."""

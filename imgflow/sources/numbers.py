@@ -16,7 +16,7 @@ from imgflow.sources.headers import INDEX_NAMES, default_names, find_header
 from imgflow.sources.layout import some
 from imgflow.sources.tables import Parquet, json_records, read_lines, split_lines, table_format
 
-__all__ = ["Table", "array_table", "number", "numbers_format", "read_numbers"]
+__all__ = ["Table", "array_table", "may_hold_numbers", "number", "numbers_format", "read_numbers"]
 
 Columns = Sequence[str] | None
 
@@ -36,6 +36,15 @@ class _Cells(NamedTuple):
 
 def numbers_format(name: str) -> str | None:
     return "npy" if name.lower().endswith(".npy") else table_format(name)
+
+
+def may_hold_numbers(path: Path) -> bool:
+    """By a quick look, which tells a table from an array or a parquet file of pictures."""
+    kind = numbers_format(path.name) if path.is_file() else None
+    if kind == "parquet":
+        types = Parquet(str(path), str(path), limits.ANY_TEXT).schema.types
+        return not any(pa.types.is_nested(t) or t in (pa.binary(), pa.large_binary()) for t in types)
+    return _load_array(path).ndim <= 2 if kind == "npy" else bool(kind)
 
 
 def read_numbers(path: Path, columns: Columns = None, quoted: bool | None = None, by_position: bool = False) -> Table:

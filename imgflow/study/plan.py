@@ -107,5 +107,5 @@ def _pairing(config: Config) -> str:
     """Pairings depend on the data, the seed and the coupling, and not on what learns from them."""
     if not spec_of(config.general.task).shares_pairings:
         return ""
-    keys = ("seed", "train.batch_size", "data.", "coupling.")
+    keys = ("seed", "train.batch_size", "data.", "condition.", "coupling.")
     return fingerprint({key: value for key, value in config.settings.items() if key.startswith(keys)})
