@@ -8,6 +8,7 @@ import numpy as np
 
 from imgflow.points.columns import Columns
 from imgflow.runtime.files import new_file
+from imgflow.sources.headers import as_text
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 
@@ -28,7 +29,7 @@ def write_table(path: Path, columns: Columns, rows: np.ndarray) -> None:
         else:
             # Arrow would put quotation marks around every name.
             separator, header = "," if suffix == ".csv" else "\t", io.StringIO()
-            csv.writer(header, delimiter=separator, lineterminator="\n").writerow(columns.names)
+            csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(as_text, columns.names))
             file.write(header.getvalue().encode())
             options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
             pyarrow.csv.write_csv(pa.table(typed, list(columns.names)), file, options)

@@ -63,8 +63,8 @@ def pair_plot(names: Sequence[str], path: Path, **clouds: np.ndarray | None) -> 
     grid = figure.add_gridspec(
         k, k, left=1 / side, bottom=0.9 / side, right=0.97, top=1 - 0.5 / side, hspace=0.1, wspace=0.1
     )
-    for row, column in zip(*np.tril_indices(k), strict=True):
-        axes = figure.add_subplot(grid[int(row), int(column)], xlim=edges[column][[0, -1]])
+    for row, column in ((row, column) for row in range(k) for column in range(row + 1)):
+        axes = figure.add_subplot(grid[row, column], xlim=edges[column][[0, -1]])
         for label, cloud in shown.items():
             if row == column:
                 shares = np.histogram(cloud[:, row], edges[row])[0] / len(cloud)

@@ -1,6 +1,7 @@
 """Where a delimited table of numbers starts, what parts its cells, and what its columns are called."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice, pairwise
@@ -12,6 +13,7 @@ from imgflow.sources.tables import HEADER_WITHIN
 
 SAMPLED_LINES = 200
 INDEX_NAMES = ("", "Unnamed: 0", "__index_level_0__")  # of the row numbers that pandas and R save
+FORMULA = r"[=@]|[-+].*[(|!]"  # how a name starts that a spreadsheet would run
 
 
 class Header(NamedTuple):
@@ -23,6 +25,11 @@ class Header(NamedTuple):
 
 def default_names(count: int) -> list[str]:
     return [f"x{i}" for i in range(count)]
+
+
+def as_text(name: str) -> str:
+    """For a header. A spreadsheet runs no cell that starts with an apostrophe, and `find_header` takes it off."""
+    return f"'{name}" if re.match(FORMULA, name) else name
 
 
 def find_header(name: str, lines: Sequence[str], columns: Sequence[str] = ()) -> Header:
@@ -69,7 +76,7 @@ def _cells(line: str, separator: str) -> list[str]:
     cells = [c.strip() for c in next(csv.reader([line.removeprefix("# ")], delimiter=separator, skipinitialspace=True))]
     while cells and not cells[-1]:
         cells.pop()
-    return cells
+    return [re.sub(f"^'(?={FORMULA})", "", cell) for cell in cells]
 
 
 def _is_row(cells: Sequence[str], below: Sequence[str]) -> bool:
