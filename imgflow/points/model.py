@@ -17,20 +17,21 @@ from imgflow.flow import Model
 from imgflow.models.backbones import Backbone, Inputs
 from imgflow.models.card import Card
 from imgflow.models.codecs import Standardised
-from imgflow.models.conditions import Condition, Numbers, Size, Values
+from imgflow.models.conditions import Condition, Numbers, Size
 from imgflow.models.denoiser import Denoiser
 from imgflow.models.embeddings import WAVES, StepEmbedding, condition_embedding, waves
 from imgflow.models.trained import Trained, check_count, finite
 from imgflow.models.weights import copy_weights
 from imgflow.points.columns import PLANE, Columns, dequantised
 from imgflow.points.given import read_given
-from imgflow.points.settings import SHAPES, Origin, PointData, PointEval, objections
+from imgflow.points.settings import SHAPES, ColumnValues, Origin, PointData, PointEval, objections
 from imgflow.points.shapes import draw_noise
 from imgflow.runtime.seeds import in_blocks, seeded
 from imgflow.sources.layout import some
 
 POINTS_AT_ONCE, DENSITIES_AT_ONCE = 8192, 2048
 DEFAULT_COUNT, NOISE_BLOCK = 2048, 512
+LINEAR_MAPS = 8
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,29 @@ class PointNetwork(nn.Module):
             layers += [nn.SiLU(), nn.Dropout(settings.dropout), nn.Linear(width, outputs)]
         self.layers = nn.Sequential(*layers)
         self.condition = condition_embedding(size, width) if size else None
+        self.linear = LinearField(dimensions, size.n) if size else None
 
     def forward(self, x: Tensor, t: Tensor, d: Tensor, condition: Tensor | None = None) -> Tensor:
-        hidden = self.position(x) + self.time(waves(t, 8.0))
-        if self.condition:
-            hidden = hidden + self.condition(condition)
-        return torch.as_tensor(self.layers(hidden + self.step(d) if self.step else hidden))
+        time = waves(t, 8.0)
+        hidden = self.position(x) + self.time(time)
+        hidden = hidden + self.step(d) if self.step else hidden
+        if self.condition and self.linear:
+            return torch.as_tensor(self.layers(hidden + self.condition(condition)) + self.linear(x, condition, time))
+        return torch.as_tensor(self.layers(hidden))
+
+
+class LinearField(nn.Module):
+    """`A(t) x + B(t) c`, the whole field of a linear Gaussian problem. It leaves the hidden layers less to overfit."""
+
+    def __init__(self, dimensions: int, values: int) -> None:
+        super().__init__()
+        self.maps = nn.Linear(dimensions + values, dimensions * LINEAR_MAPS, bias=False)
+        self.mixture = nn.Linear(2 * WAVES, LINEAR_MAPS)
+        nn.init.zeros_(self.maps.weight)
+
+    def forward(self, x: Tensor, condition: Tensor, time: Tensor) -> Tensor:
+        fields = self.maps(torch.cat([x, condition], 1)).unflatten(1, (-1, LINEAR_MAPS))
+        return torch.as_tensor((fields * self.mixture(time)[:, None]).sum(2))
 
 
 class PointDenoiser(Denoiser):
@@ -80,7 +98,7 @@ class PointModel(Trained[PointInfo]):
         Sampling,
         PointEval,
         Menu({"mlp": Mlp}, (nn.Module, Backbone)),
-        Menu({"none": Condition, "values": Values}),
+        Menu({"none": Condition, "values": ColumnValues}),
         objections,
         sources=SHAPES,
     )
@@ -90,7 +108,7 @@ class PointModel(Trained[PointInfo]):
     def for_training(cls, config: Config, info: PointInfo, device: torch.device, origin: Self | None) -> Self:
         model = cls(Card.of(config, info, origin.card if origin else None), device)
         if origin:
-            skip = () if origin.condition_columns == model.condition_columns else ("condition.",)
+            skip = () if origin.condition_columns == model.condition_columns else ("condition.", "linear.")
             copy_weights(origin.denoiser.network, model.denoiser.network, skip)
         return model
 

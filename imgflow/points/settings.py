@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Eval
 from imgflow.config.values import Help
+from imgflow.models.conditions import Values
 from imgflow.sources.names import BUILT_IN_PREFIX
 from imgflow.sources.settings import Reading
 
@@ -35,6 +36,12 @@ class PointData(Reading):
 @dataclass(frozen=True)
 class PointEval(Eval):
     n: Annotated[int, Help("points in an evaluation", least=2, most=20_000)] = 2048
+
+
+class ColumnValues(Values):
+    """Most values occur in one row only, so without weight decay the network fits the noise of that row."""
+
+    preset: ClassVar = {**Values.preset, "optimizer.weight_decay": 0.1}
 
 
 def objections(config: Config[PointData, PointEval]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Checks `recipe=points`, under its defaults, against tables whose truth is known, and times it.
 
-    python scripts/bench/tables.py posterior OUT [--seed 1] [--naive]
+    python scripts/bench/tables.py posterior OUT [--seed 1] [--noise 0.5] [--naive]
     python scripts/bench/tables.py likelihood OUT [--seed 1] [--dimensions 5]
     python scripts/bench/tables.py timing OUT
 
@@ -25,7 +25,7 @@ from imgflow.config.recipes import parse_arguments
 from imgflow.models.conditions import Numbers
 from imgflow.sources.numbers import read_numbers
 
-ROWS, UNSEEN, DRAWS, DIMENSIONS, NOISE = 20_000, 50, 4000, 5, 0.5
+ROWS, UNSEEN, DRAWS, DIMENSIONS = 20_000, 20, 4000, 5
 
 
 def write(path, names, values):
@@ -54,9 +54,9 @@ def posterior(args):
     rng = np.random.default_rng(args.seed)
     forward = rng.normal(size=(DIMENSIONS, DIMENSIONS)) / DIMENSIONS**0.5
     x = rng.normal(size=(ROWS + UNSEEN, DIMENSIONS))
-    y = x @ forward.T + NOISE * rng.normal(size=x.shape)
-    covariance = np.linalg.inv(np.eye(DIMENSIONS) + forward.T @ forward / NOISE**2)
-    mean, spread = y[ROWS:] @ forward @ covariance / NOISE**2, np.sqrt(covariance.diagonal())
+    y = x @ forward.T + args.noise * rng.normal(size=x.shape)
+    covariance = np.linalg.inv(np.eye(DIMENSIONS) + forward.T @ forward / args.noise**2)
+    mean, spread = y[ROWS:] @ forward @ covariance / args.noise**2, np.sqrt(covariance.diagonal())
 
     def errors(samples):
         gaps = {"mean": (samples.mean(1) - mean) / spread, "spread": samples.std(1, ddof=1) / spread - 1}
@@ -140,6 +140,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path, help="a new folder for the tables and runs")
     parser.add_argument("--seed", type=int, default=1, help="of the problem and of the run")
     parser.add_argument("--dimensions", type=int, default=DIMENSIONS, help="of the mixture")
+    parser.add_argument("--noise", type=float, default=0.5, help="of the observations")
     parser.add_argument("--naive", action="store_true", help="also train with OT, within and across conditions")
     arguments, rest = parser.parse_known_args()
     arguments.settings = parse_arguments(rest)
