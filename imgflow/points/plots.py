@@ -1,6 +1,7 @@
 """Samples over the real points: of a shape beside the paths that lead to them, and of a table as a pair plot."""
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,7 @@ def pair_plot(names: Sequence[str], path: Path, **clouds: np.ndarray | None) -> 
     grid = figure.add_gridspec(
         k, k, left=1 / side, bottom=0.9 / side, right=0.97, top=1 - 0.5 / side, hspace=0.1, wspace=0.1
     )
-    for row, column in ((row, column) for row in range(k) for column in range(row + 1)):
+    for column, row in combinations_with_replacement(range(k), 2):
         axes = figure.add_subplot(grid[row, column], xlim=edges[column][[0, -1]])
         for label, cloud in shown.items():
             if row == column:

@@ -58,8 +58,9 @@ def test_the_likelihood_is_in_the_tables_units(cli):
     assert scores["nll_gaussian"] == pytest.approx(-truth.mean() / 2, abs=0.02)
 
 
-def test_a_likelihood_needs_gaussian_noise(cli):
-    assert "Gaussian noise" in cli("eval", train("points", data__source="moons"), "metrics=nll", status=2).err
+def test_a_likelihood_needs_gaussian_noise_and_a_field_that_holds_at_the_data(cli):
+    for settings, words in (({"data__source": "moons"}, "Gaussian noise"), ({"parametrization": "x0"}, "far off")):
+        assert words in cli("eval", train("points", eval__every=0, **settings), "metrics=nll", status=2).err
 
 
 def test_a_table_may_move_but_not_change(cli):
