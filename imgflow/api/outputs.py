@@ -14,7 +14,7 @@ from imgflow.runtime.files import RUN_RECORD, SIGNATURE
 from imgflow.sources.names import listed_paths, local_files
 
 MODEL_FILES = re.compile(
-    r"README\.md|(code|unet|scheduler)(/.*)?|(imgflow|model_index|tokenizer|config|scheduler_config)\.json|.*\.(safetensors|bin)"
+    r"README\.md|(code|unet|vae|scheduler)(/.*)?|(imgflow|model_index|tokenizer|config|scheduler_config)\.json|.*\.(safetensors|bin)"
 )
 
 

@@ -8,15 +8,15 @@ be compared only if their `protocol` is the same.
   n=           how many samples; for a model, as many as in its final score
   out=         also write the JSON to this file
   seed=, steps=, solver=, precision=, ...   as for `imgflow sample`
-  metrics=     images: fid, fd_dinov2, fd_pixels, kid, inception_score,
-               precision, recall, copied, psnr, ssim, nll;
+  metrics=     images: fid, fd_dinov2, fd_resnet, fd_pixels, kid,
+               inception_score, precision, recall, copied, psnr, ssim, nll;
                fields: field_error, psnr, ssim, nll;
                points: w1, w2, w3, chamfer, energy, nll;
                text: bleu, rouge, bertscore, judge
   input=       condition=paired: the inputs that go with reference=
   plot=        fields: a .png of the histograms and power spectra
-  features=    images: inception, dinov2 or pixels
-  weights=     images: Inception's weights file, or DINOv2's folder
+  features=    images: inception, dinov2, resnet or pixels
+  weights=     images: Inception's weights file, or the network's folder
   crop=, size=, range=   images: how the reference is cut, scaled and levelled
   subset=, splits=, format=   how the reference is read, as in docs/data.md
   nearest=     images: a .png of samples beside their nearest training pictures

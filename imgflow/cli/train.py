@@ -54,8 +54,9 @@ def usage() -> str:
         schema = spec_of(task).model.schema
         lines += ["", f"for {task}:", f"  model={'|'.join(schema.models.entries)}"]
         lines += _keys("model.", next(iter(schema.models.entries.values())))
-        for name, kind in list(schema.conditions.entries.items())[1:]:
-            lines += [f"  condition={name}", *_keys("condition.", kind)]
+        for section in ("condition", "align"):
+            for name, kind in list(schema.menus[section].entries.items())[1:]:
+                lines += [f"  {section}={name}", *_keys(f"{section}.", kind)]
         for section in ("data", "sample", "eval"):
             lines += _keys(f"{section}.", schema.sections[section])
     return "\n".join(lines)

@@ -39,7 +39,7 @@ MENUS = {
     "schedule": Menu({"constant": flow.Constant, "geometric": flow.Geometric, "curriculum": flow.Curriculum}),
     "optimizer": Menu({"adamw": AdamW, "muon": Muon}),
 }
-CHOICES = ("model", "condition", *MENUS)  # each task has its own menus for the first two
+CHOICES = ("model", "condition", "align", *MENUS)  # each task has its own menus for the first three
 
 
 @dataclass(frozen=True)

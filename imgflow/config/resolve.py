@@ -1,7 +1,7 @@
 """From a recipe and the user's settings to one typed `Config`."""
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self
@@ -13,10 +13,11 @@ from imgflow.config.choices import CHOICES, MENUS, Choice, Menu
 from imgflow.config.layers import Layers, choice_options, choose, merged, with_preset
 from imgflow.config.own_code import CODE
 from imgflow.config.recipes import Settings, base_and_settings, flatten, shipped, shown
-from imgflow.config.schema import AdamW, Ema, Eval, General, Sampling, Train
+from imgflow.config.schema import AdamW, Ema, Eval, General, Sampling, Train, Unaligned
 from imgflow.config.values import convert_all, options_of
 from imgflow.errors import UserError, suggest
 from imgflow.runtime.files import fingerprint
+from imgflow.runtime.hardware import default_device
 
 # Length, time limit, logging and memory: they name no run folder, and may change when a run resumes.
 FREE_KEYS = frozenset(
@@ -45,6 +46,7 @@ class Schema:
     objections: Callable[["Config[Any, Any]"], Iterable[str]]  # to settings that cannot work together
     paths: Collection[str] = ()  # keys, beside `data.source` and `init_from`, that may name a file
     sources: Collection[str] = ()  # the built-in values of `data.source`
+    alignments: Menu = Menu({"none": Unaligned})  # noqa: RUF009 (it is a tuple)
 
     @property
     def sections(self) -> dict[str, type]:
@@ -52,7 +54,7 @@ class Schema:
 
     @property
     def menus(self) -> dict[str, Menu]:
-        return {"model": self.models, "condition": self.conditions, **MENUS}
+        return {"model": self.models, "condition": self.conditions, "align": self.alignments, **MENUS}
 
     @property
     def path_keys(self) -> set[str]:
@@ -68,6 +70,7 @@ class Config(Generic[D, E]):
     data: D
     model: Choice[Any]
     condition: Choice[Any]
+    align: Choice[Any]
     objective: Choice[flow.Objective]
     coupling: Choice[flow.Coupling]
     times: Choice[flow.timing.Times]
@@ -113,7 +116,14 @@ def compose(recipe: str, given: Settings, inherited: Settings, schema_of: Callab
     schema = schema_of(given.get("task", shipped(base)["task"]))
     given |= {key: _absolute(given[key], schema) for key in given.keys() & schema.path_keys}
     unscoped = {f"{key.partition('.')[0]}.{key.rpartition('.')[2]}" if "." in key else key for key in given}
-    return build(schema, base, [shipped(base), inherited, given], tuple(sorted(unscoped)))
+    return build(schema, base, [*_for_this_machine(shipped(base)), inherited, given], tuple(sorted(unscoped)))
+
+
+def _for_this_machine(recipe: Mapping[str, Any]) -> Layers:
+    """What a recipe has under `cpu:` holds where there is no GPU. A run keeps what it started with."""
+    on_cpu = flatten({key.removeprefix("cpu."): value for key, value in recipe.items() if key.startswith("cpu.")})
+    usual = {key: value for key, value in recipe.items() if not key.startswith("cpu.")}
+    return [usual, on_cpu] if on_cpu and default_device().type == "cpu" else [usual]
 
 
 def build(schema: Schema, recipe: str, layers: Layers, given: tuple[str, ...]) -> Config:
@@ -124,8 +134,9 @@ def build(schema: Schema, recipe: str, layers: Layers, given: tuple[str, ...]) -
             raise UserError(f"There is no key {key}. {_suggest_key(key, schema)}")
     objective = _choice("objective", schema, layers)
     layers = with_preset(layers, "objective.name", objective.build().preset)
-    if "condition.name" in merged(layers):
-        layers = with_preset(layers, "condition.name", _choice("condition", schema, layers).build().preset)
+    for section in ("condition", "align"):
+        if f"{section}.name" in merged(layers):
+            layers = with_preset(layers, f"{section}.name", _choice(section, schema, layers).build().preset)
     parametrization = flow.PARAMETRIZATIONS[_section("", General, layers).parametrization]
     layers = with_preset(layers, "parametrization", parametrization.preset)
     parts = {name: _section(f"{name}.", kind, layers) for name, kind in schema.sections.items()}

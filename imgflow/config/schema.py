@@ -1,7 +1,7 @@
 """The settings that every task shares. A field's annotation is its check and its `--help` line."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from imgflow.config.values import Help
 
@@ -72,6 +72,11 @@ class Muon(AdamW):
     def defaults_for(cls, width: int | None) -> dict[str, float]:
         """A power law through the best rates found for U-Nets of width 64 and 256."""
         return {"lr": float(f"{MUON_RATE * (MUON_WIDTH / max(width, MUON_WIDTH)) ** MUON_POWER:.2g}")} if width else {}
+
+
+@dataclass(frozen=True)
+class Unaligned:
+    preset: ClassVar[dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
-"""The codec of pictures."""
+"""The codecs of pictures."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from imgflow.images.networks.vae import Vae
 from imgflow.models.codecs import Codec, Standardised
 
 
@@ -25,6 +27,27 @@ class Pixels(Codec):
         return ((x + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
 
 
-def codec_of(described: Mapping[str, Any]) -> Codec:
+@dataclass(frozen=True)
+class Latents(Pixels):
+    """Pictures as an autoencoder's latents, standardised by channel."""
+
+    vae: Vae
+    factor: int
+    standard: Standardised
+    precision: str = "auto"
+
+    def shape(self, data: Sequence[int]) -> tuple[int, ...]:
+        return len(self.standard.mean), data[1] // self.factor, data[2] // self.factor
+
+    def encode(self, data: Tensor) -> Tensor:
+        return self.standard.encode(self.vae.encode(super().encode(data), self.precision))
+
+    def decode(self, x: Tensor) -> Tensor:
+        return super().decode(self.vae.decode(self.standard.decode(x), self.factor, self.precision))
+
+
+def codec_of(described: Mapping[str, Any], vae: Vae | None = None) -> Codec:
     """From what a card says of its data."""
+    if vae:
+        return Latents(vae, described["vae"]["factor"], Standardised(**described["vae"]["standard"]))
     return Standardised(**described["standard"]) if "standard" in described else Pixels()

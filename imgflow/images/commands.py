@@ -1,6 +1,6 @@
 """`imgflow sample`, `eval` and `prepare` for images. A function's keyword arguments are its command's keys."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -13,7 +13,7 @@ from imgflow.config.values import Help
 from imgflow.errors import UserError
 from imgflow.images.conditions import Paired, Pictured
 from imgflow.images.data.audit import findings, named_data, reference_images
-from imgflow.images.data.dataset import ImageSet, load_images, native_sides
+from imgflow.images.data.dataset import ImageSet, load_images, native_sides, subset
 from imgflow.images.data.holdout import all_rows, split_rows
 from imgflow.images.data.partners import picture_partners
 from imgflow.images.data.settings import Crop, PictureReading
@@ -31,7 +31,9 @@ from imgflow.images.task import ImageTask, arrays_of
 from imgflow.images.wishes import Edit, Wish
 from imgflow.models.conditions import Condition
 from imgflow.runtime.cache import evict
+from imgflow.runtime.console import say
 from imgflow.runtime.files import new_file
+from imgflow.runtime.ranks import alone
 from imgflow.training.spec import Context, ModelContext, Seed, TaskSpec, Word, Writes
 from imgflow.training.task import Scores
 
@@ -94,6 +96,8 @@ def evaluate(
     trained, condition = model.card.training, condition_of(context, reference, input, how.metrics)
     features = how.features_or(trained.get("eval.features", "inception"))
     weights = how.weights or (run.get("eval.weights") if run.get("eval.features") == features else None)
+    if features == "dinov2" and trained.get("align.name") == "dinov2":
+        say("This model trained against DINOv2, which therefore flatters it. Judge it with features=resnet.")
     network = extractor(features, weights, max(model.shape[1:]), ranks.device)
     real: Real | Statistics
     n, feed = how.n or trained.get("eval.n", 10_000) * max(1, trained.get("eval.final_multiple", 5)), None
@@ -180,7 +184,23 @@ def audit(task: ImageTask, out: Path) -> list[str]:
     """What was found, in lines. Writes a grid of what the model will see."""
     shown = task.feed.shown(min(SHOWN, len(task.rows.train)))
     grid = write_grid(shown, out, min(8, len(shown)) if task.model.needs_input else None)
-    return [*findings(task.images), f"preview     {grid}"]
+    return [*findings(task.images), *_reconstructions(task), f"preview     {grid}"]
+
+
+def _reconstructions(task: ImageTask) -> Iterator[str]:
+    """What is lost in the autoencoder is the least distance that a model of its latents can have."""
+    if task.model.vae and task.config.eval.every:
+        codec, device, settings = task.model.codec, task.ranks.device, task.config.eval
+        rows = task.rows.train[subset(len(task.rows.train), settings.n)]
+        network = extractor(settings.features, settings.weights, max(task.data.sides), device)
+        name = DISTANCES[network.name]
+        scorer = Scorer(network, task.real, len(rows), alone(device), [name])
+
+        def distance(change: Callable[[Tensor], Tensor]) -> float:
+            return float(scorer.score(map(change, stored_batches(task.images.pixels, rows))).scores()[name])
+
+        decoded, plain = distance(lambda x: codec.decode(codec.encode(x.to(device)))), distance(lambda x: x)
+        yield f"autoencoder {name} {decoded:.4g} for {len(rows):,} reconstructions, and {plain:.4g} for their originals"
 
 
 SPEC = TaskSpec(

@@ -6,7 +6,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
@@ -47,13 +47,17 @@ class Editor:
     def __call__(self, inputs: Tensor, holes: Tensor | None, rows: range, sampling: Sampling) -> Tensor:
         model, inputs = self.model, inputs.to(self.model.device)
         if self.reads_condition:
-            observed = at_least(model.input_codec.encode(inputs), [side // self.factor for side in model.shape[1:]])
+            observed = model.input_codec.encode(at_least(inputs, [side // self.factor for side in model.shape[1:]]))
             labels = model.labels_of(rows, self.wish.label, take_turns=False)
             x = complete(model, observed, labels, rows, sampling, self.wish.seed)
         else:
-            padded = None if holes is None else at_least(holes.float(), model.shape[1:]).to(model.device) == 0
-            x = self._edited(at_least(model.codec.encode(inputs), model.shape[1:]), padded, rows, sampling)
-        made = model.pictures(x[..., : inputs.shape[2] * self.factor, : inputs.shape[3] * self.factor])
+            cell, known = model.shape[1] // model.inputs.shape[1], None  # pixels a side, in one place of the flow
+            if holes is not None:
+                known = (
+                    nn.functional.max_pool2d(at_least(holes.float(), model.shape[1:], cell), cell).to(model.device) == 0
+                )
+            x = self._edited(model.codec.encode(at_least(inputs, model.shape[1:], cell)), known, rows, sampling)
+        made = model.pictures(x)[..., : inputs.shape[2] * self.factor, : inputs.shape[3] * self.factor]
         # The known values are the user's own, and not their round trip through the codec.
         return made if holes is None else torch.where(holes, made, inputs.cpu().to(made.dtype))
 

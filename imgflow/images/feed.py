@@ -15,7 +15,7 @@ from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
 from imgflow.flow.path import per_sample
-from imgflow.images.codecs import codec_of
+from imgflow.images.codecs import Latents, codec_of
 from imgflow.images.conditions import Colour, Pictured
 from imgflow.images.data.audit import ImageInfo, InputInfo
 from imgflow.images.data.augment import Augmentation
@@ -24,6 +24,7 @@ from imgflow.images.data.holdout import Rows
 from imgflow.images.data.partners import Partners
 from imgflow.images.editor import complete
 from imgflow.images.model import ImageModel
+from imgflow.images.networks.vae import Vae
 from imgflow.models.card import Card
 from imgflow.models.codecs import Codec, Standardised
 from imgflow.models.conditions import Condition, Label, Numbers
@@ -47,6 +48,8 @@ class Arrays:
     labels: np.ndarray | None = None
     partners: Partners | None = None
     values: np.ndarray | None = None
+    latents: np.ndarray | None = None  # which then train in place of the pixels. Both these are as in `Encoded`
+    targets: np.ndarray | None = None  # of the alignment
     content: str = ""  # a hash of the partners or the values
     input: Mapping[str, Any] = field(default_factory=dict)  # how the partners were read, as in `InputInfo`
 
@@ -60,7 +63,14 @@ class Trial(NamedTuple):
 
 
 def new_model(
-    kind: type[M], config: Config, info: ImageInfo, arrays: Arrays, rows: Rows, device: torch.device, origin: M | None
+    kind: type[M],
+    config: Config,
+    info: ImageInfo,
+    arrays: Arrays,
+    rows: Rows,
+    device: torch.device,
+    origin: M | None,
+    vae: Vae | None = None,
 ) -> M:
     condition, codec = config.condition.build(), codec_of(info)
     info["guidable"] |= bool(condition.dropout)
@@ -69,11 +79,11 @@ def new_model(
     elif arrays.values is not None:
         info["input"] = {"standard": asdict(Standardised.of([arrays.values[rows.train]]))}
     if not origin:
-        return kind(Card.of(config, info, None), device)
+        return kind(Card.of(config, info, None), device, vae=vae)
     is_same = _meaning(origin.condition, origin.card.data) == _meaning(condition, info)
     if is_same and origin.spread and not getattr(condition, "noise", None):
         info["input"]["noise"] = origin.spread
-    model = kind(Card.of(config, info, origin.card), device, origin.denoiser.network)
+    model = kind(Card.of(config, info, origin.card), device, origin.denoiser.network, vae)
     changed = {"label": origin.classes != model.classes, "condition": not is_same}
     model.backbone.inherit(origin.denoiser.network, model.denoiser.network, [name for name in changed if changed[name]])
     return model
@@ -124,6 +134,8 @@ class Feed:
             self.conditions["label"] = Label(model.classes, label_dropout, torch.from_numpy(arrays.labels))
         if isinstance(numbers := self.conditions.get("condition"), Numbers):
             self.conditions["condition"] = replace(numbers, table=torch.as_tensor(arrays.values))
+        codec = model.codec.standard if isinstance(model.codec, Latents) and arrays.latents is not None else model.codec
+        self.codecs = codec, model.input_codec
         self.unseen = rows.held_out if len(rows.held_out) else rows.train
 
     @property
@@ -131,6 +143,7 @@ class Feed:
         """For the run's banner."""
         model, spare = self.model, self.arrays.partners.spare if self.arrays.partners else ()
         notes = [f"condition={model.card.condition['name']}"] if "condition" in self.conditions else []
+        notes += ["latents of {} x {} x {}".format(*model.inputs.shape)] if model.vae else []
         notes += [f"the flow starts from the input, with a noise of {model.spread:g}"] if model.spread else []
         return notes + ([f"inputs without a partner, which are not used: {summarise(spare)}"] if spare else [])
 
@@ -144,19 +157,27 @@ class Feed:
         return fingerprint(digest.hexdigest(), self.arrays.content, task)
 
     @cached_property
-    def _loaders(self) -> list[Callable[[Tensor], Tensor]]:
-        """For the data, and for their partners."""
-
+    def _loaders(self) -> dict[str, Callable[[Tensor], Tensor]]:
         def loader(array: np.ndarray) -> Callable[[Tensor], Tensor]:
             if self.device.type == "cuda" and array.nbytes < GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]:
                 resident = torch.from_numpy(np.array(array)).to(self.device)
                 return lambda rows: resident[upload(rows, self.device)]
             return lambda rows: upload(_on_host(array, rows.numpy()), self.device)
 
-        if not (partners := self.arrays.partners):
-            return [loader(self.arrays.pixels)]
-        load, where = loader(partners.pixels), torch.from_numpy(partners.rows)
-        return [loader(self.arrays.pixels), lambda rows: load(where[rows])]
+        arrays = self.arrays
+        maps = {
+            "latents": arrays.latents,
+            "target": arrays.targets,
+            "data": arrays.pixels if arrays.latents is None else None,
+        }
+        loaders = {name: loader(array) for name, array in maps.items() if array is not None}
+        if partners := arrays.partners:
+            load, where = loader(partners.pixels), torch.from_numpy(partners.rows)
+            loaders["partner"] = lambda rows: load(where[rows])
+        return loaders
+
+    def _load(self, rows: Tensor) -> dict[str, Tensor]:
+        return {name: load(rows).movedim(3, 1) for name, load in self._loaders.items()}
 
     def examples(self, request: Request, hide: bool = True) -> Examples:
         pool = torch.from_numpy(self.rows.held_out if request.held_out else self.rows.train)
@@ -168,26 +189,27 @@ class Feed:
         # The order of the draws is part of a run's format.
         draws = [] if augmentation.kind == "edm" else augmentation.draw(request)
         hides = {name: request.chance(condition.dropout * hide) for name, condition in self.conditions.items()}
-        stored, codecs = [load(rows) for load in self._loaders], (self.model.codec, self.model.input_codec)
-        (x, *partner), parameters = request.compiled(_prepared)(
-            stored, codecs, augmentation, draws or augmentation.draw(request)
+        loaded, parameters = request.compiled(_prepared)(
+            self._load(rows), self.codecs, augmentation, draws or augmentation.draw(request)
         )
-        values, classes = self._values(x, rows, self._observed(x, partner, request.uniform)), list[Tensor]()
+        x, classes = loaded["data"], list[Tensor]()
+        values = self._values(x, rows, self._observed(loaded, request.uniform))
         x = self.model.to_flow(x, values)
         for name, condition in self.conditions.items():
             value = values[name]
             values[name] = torch.where(per_sample(hides[name], value), condition.hidden(value), value)
             own = condition.pairing_classes(values[name])
             classes.insert(0, torch.arange(len(x), device=self.device) if own is None else own)
+        values |= {"target": loaded["target"]} if "target" in loaded else {}
         if parameters is not None:
             # Sampling asks for unchanged pictures, so their noise must stay Gaussian: they pair among themselves.
             values["augment"], classes = parameters, [*classes, parameters.any(1).long()]
         return Examples(x, noise, values, reduce(lambda a, b: a * MAX_CLASSES + b, classes) if classes else None)
 
-    def _observed(self, x: Tensor, partner: list[Tensor], uniform: Callable[..., Tensor]) -> Tensor | None:
+    def _observed(self, loaded: dict[str, Tensor], uniform: Callable[..., Tensor]) -> Tensor | None:
         if not isinstance(condition := self.model.condition, Pictured):
             return None
-        return partner[0] if partner else condition.observe(x, uniform)
+        return loaded["partner"] if "partner" in loaded else condition.observe(loaded["data"], uniform)
 
     def _values(self, x: Tensor, rows: Tensor, observed: Tensor | None) -> dict[str, Tensor]:
         return {
@@ -200,15 +222,16 @@ class Feed:
     def _unseen(self, numbers: range) -> tuple[Tensor, Tensor, Tensor | None, dict[str, Tensor]]:
         """The held-out rows take turns. Each always has the same holes."""
         rows = torch.from_numpy(self.unseen[np.array(numbers) % len(self.unseen)])
-        stored = [load(rows) for load in self._loaders]
-        (x, *partner), _ = _prepared(stored, (self.model.codec, self.model.input_codec), Augmentation("none", 0), [])
+        stored, unchanged = self._load(rows), [torch.ones(len(rows), device=self.device)]
+        mirrors = self.augmentation.kind == "flip"
+        loaded, _ = _prepared(stored, self.codecs, Augmentation("flip" if mirrors else "none", 0), unchanged)
         generators = [seeded(0, "holes", row) for row in rows.tolist()]
 
         def uniform(*shape: int) -> Tensor:
             return torch.stack([torch.rand(shape, generator=generator) for generator in generators]).to(self.device)
 
-        observed = self._observed(x, partner, uniform)
-        return stored[0].movedim(3, 1), x, observed, self._values(x, rows, observed)
+        x, observed = loaded["data"], self._observed(loaded, uniform)
+        return stored.get("data", x), x, observed, self._values(x, rows, observed)
 
     @torch.no_grad()
     def trials(self, job: ImageModel, numbers: range, sampling: Sampling, seed: int) -> Iterator[Trial]:
@@ -245,9 +268,16 @@ class Feed:
 
 
 def _prepared(
-    stored: list[Tensor], codecs: tuple[Codec, ...], augment: Augmentation, draws: list[Tensor]
-) -> tuple[list[Tensor], Tensor | None]:
-    """A pair is augmented as one picture of more channels."""
-    parts = [codec.encode(data.movedim(3, 1)) for data, codec in zip(stored, codecs, strict=False)]
-    x, parameters = augment(torch.cat(parts, 1) if len(parts) > 1 else parts[0], draws)
-    return list(x.split([part.shape[1] for part in parts], 1)), parameters
+    stored: dict[str, Tensor], codecs: tuple[Codec, Codec], augment: Augmentation, draws: list[Tensor]
+) -> tuple[dict[str, Tensor], Tensor | None]:
+    """A pair is augmented as one picture of more channels. What a network encoded is stored with its mirror image."""
+    found = {name: augment.stored(stored[name], draws) for name in ("latents", "target") if name in stored}
+    if "latents" in found:
+        return found | {"data": codecs[0].encode(found["latents"])}, None
+    parts = {
+        name: codec.encode(stored[name])
+        for name, codec in zip(("data", "partner"), codecs, strict=True)
+        if name in stored
+    }
+    x, parameters = augment(torch.cat(list(parts.values()), 1) if len(parts) > 1 else parts["data"], draws)
+    return found | dict(zip(parts, x.split([part.shape[1] for part in parts.values()], 1), strict=True)), parameters

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,18 +20,21 @@ from imgflow.errors import UserError
 from imgflow.flow import Model
 from imgflow.flow.model import guided
 from imgflow.flow.solvers import GRIDS, SOLVERS
-from imgflow.images.codecs import codec_of
+from imgflow.images.alignment import ALIGNMENTS
+from imgflow.images.codecs import Latents, codec_of
 from imgflow.images.conditions import CONDITIONS, Inpaint, Pictured
 from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import PARAMETERS
 from imgflow.images.data.inputs import read_pictures
 from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData, as_size
 from imgflow.images.networks.unet import AutoUNet, UNet
+from imgflow.images.networks.vae import Vae
 from imgflow.images.orders import count_of, take_order
 from imgflow.images.settings import ImageEval, objections
 from imgflow.images.tiles import tiled
 from imgflow.images.wishes import Edit, Wish
 from imgflow.models.backbones import Backbone, Inputs
+from imgflow.models.card import Card
 from imgflow.models.codecs import Codec, Standardised
 from imgflow.models.conditions import Condition, Label, Numbers, Size, Values
 from imgflow.models.trained import Trained, finite
@@ -54,14 +59,36 @@ class ImageModel(Trained[ImageInfo]):
         Menu(BACKBONES, (nn.Module, Backbone)),
         CONDITIONS,
         objections,
-        paths=["eval.weights", "condition.source"],
+        paths=["eval.weights", "condition.source", "data.vae", "align.encoder"],
+        alignments=ALIGNMENTS,
         sources=BUILT_IN_SOURCES,
     )
     usual_output, scales_files = "n=64 out=grid.png", True
 
-    @cached_property
-    def codec(self) -> Codec:
-        return codec_of(self.card.data)
+    def __init__(
+        self,
+        card: Card[ImageInfo],
+        device: torch.device,
+        source: Path | nn.Module | None = None,
+        vae: Vae | None = None,
+    ) -> None:
+        if "vae" in card.data and isinstance(source, Path):
+            vae = Vae.open(str(source / "vae"))
+            if vae.content != card.data["vae"]["content"]:
+                raise UserError(f"{source / 'vae'} is not the autoencoder that this model was trained with.")
+        self.vae, self.codec = vae, codec_of(card.data, vae)
+        super().__init__(card, device, source)
+
+    def save_weights(self, folder: Path) -> None:
+        super().save_weights(folder)
+        if self.vae:
+            self.vae.save(folder / "vae")
+
+    def for_job(self, sampling: Sampling, n: int, scoring: bool = False) -> Self:
+        job = super().for_job(sampling, n, scoring)
+        if isinstance(self.codec, Latents):
+            job.codec = replace(self.codec, precision=sampling.precision)
+        return job
 
     @property
     def example(self) -> str:  # type: ignore[override]
@@ -117,18 +144,22 @@ class ImageModel(Trained[ImageInfo]):
 
     @property
     def batch_size(self) -> int:
-        return max(1, PIXELS_AT_ONCE[self.device.type] // math.prod(self.shape[1:]))
+        return max(1, PIXELS_AT_ONCE[self.device.type] // math.prod(self.codec.shape(self.shape)[1:]))
 
     def architecture(self) -> Settings:
-        size = as_size(self.shape[1:])
-        fixed = {"data.channels": self.shape[0], "data.size": size if isinstance(size, int) else list(size)}
-        return super().architecture() | fixed
+        return super().architecture() | {"data.channels": self.shape[0]}
 
     def fine_tuning_defaults(self, needs_step: bool) -> Settings:
         """It keeps its classes and a built-in condition, though not the files of its inputs."""
         kept = {f"condition.{key}": value for key, value in self.card.condition.items() if key != "source"}
-        labels = {"data.labels": True} if self.classes else {}
-        return super().fine_tuning_defaults(needs_step) | labels | (kept if self.needs_input else {})
+        return super().fine_tuning_defaults(needs_step) | self._data_defaults() | (kept if self.needs_input else {})
+
+    def _data_defaults(self) -> Settings:
+        kept: Settings = {
+            "data.size": as_size(self.shape[1:]),
+            "data.vae": self.vae and self.card.data["vae"]["source"],
+        }
+        return kept | ({"data.labels": True} if self.classes else {})
 
     def sample(
         self,
@@ -266,6 +297,8 @@ class ImageModel(Trained[ImageInfo]):
         self, data: Tensor, values: Mapping[str, Tensor], rows: range, seed: int, steps: int | None
     ) -> Tensor:
         """Whole numbers are spread evenly over their unit, which makes it a lower bound of their log probability."""
+        if self.vae:
+            raise UserError("An autoencoder loses information, so a model of its latents gives pictures no density.")
         if isinstance(self.condition, Pictured) and self.condition.derived:
             raise UserError("This model's input is a function of its output, so the output has no density.")
         if self.codec.whole_numbers:

@@ -12,13 +12,13 @@ from imgflow.images.conditions import Pictured
 from imgflow.images.data.settings import ImageData
 from imgflow.models.conditions import Condition
 
-Features = Literal["inception", "dinov2", "pixels"]
+Features = Literal["inception", "dinov2", "resnet", "pixels"]
 
 
 @dataclass(frozen=True)
 class ImageEval(Eval):
     features: Annotated[Features, Help("in which samples are scored")] = "inception"
-    weights: Annotated[str | None, Help("Inception's weights file, or DINOv2's folder")] = None
+    weights: Annotated[str | None, Help("Inception's weights file, or the folder of DINOv2 or ResNet")] = None
     select: Annotated[
         Literal["distance", "kid", "auto"],
         Help("kid: against held-out pictures, and never a model that copies; auto: kid below 10,000 pictures"),
@@ -29,8 +29,21 @@ def objections(config: Config[ImageData, ImageEval]) -> Iterator[str]:
     data = config.data
     yield from condition_objections(config, data.labels, data.labels and bool(data.label_dropout))
     yield from size_objections(config.condition.build(), data.sides)
+    yield from _of_latents(config)
     if config.model.name == "pretrained" and not config.general.init_from:
         yield "model=pretrained is the U-Net of a diffusers DDPM. Name one with init_from."
+
+
+def _of_latents(config: Config[ImageData, ImageEval]) -> Iterator[str]:
+    data, aligns = config.data, config.align.name != "none"
+    if (data.vae or aligns) and data.augment not in ("none", "flip"):
+        yield "Latents and alignment targets are cached, so data.augment must be flip or none."
+    if data.vae and isinstance(config.condition.build(), Pictured):
+        yield f"condition={config.condition.name} works on pixels. Set data.vae=null, or use recipe=images."
+    if aligns and config.eval.every and config.eval.features == "dinov2":
+        yield "A run that trains against DINOv2 would be flattered by it. Set eval.features=resnet or inception."
+    if aligns and (config.objective.build().differentiates_network or config.train.gradient_checkpointing):
+        yield "Alignment reads an inner activation, which train.gradient_checkpointing and this objective hide."
 
 
 def size_objections(condition: Condition, sides: Sequence[int]) -> Iterator[str]:

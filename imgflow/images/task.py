@@ -10,6 +10,7 @@ import numpy as np
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
+from imgflow.images.alignment import Aligned, Dinov2
 from imgflow.images.conditions import Paired
 from imgflow.images.data.audit import classes_of, description, summary
 from imgflow.images.data.augment import Augmentation
@@ -18,6 +19,7 @@ from imgflow.images.data.holdout import split_rows
 from imgflow.images.data.partners import picture_partners, picture_values, require_same_aspects
 from imgflow.images.data.settings import ImageData
 from imgflow.images.feed import Arrays, Feed, new_model
+from imgflow.images.latents import choose_vae, latents_of
 from imgflow.images.metrics.features import DISTANCES, Extractor, extractor
 from imgflow.images.metrics.scoring import Real, Scorer
 from imgflow.images.model import ImageModel
@@ -26,6 +28,7 @@ from imgflow.images.settings import ImageEval
 from imgflow.models.conditions import Condition, Values
 from imgflow.runtime.files import fingerprint
 from imgflow.runtime.ranks import Ranks
+from imgflow.runtime.seeds import seeded
 from imgflow.training.task import Examples, Request, Scored, Selection
 
 MAX_COPIED = 0.02
@@ -51,6 +54,7 @@ class ImageTask:
 
     def __init__(self, config: Config[ImageData, ImageEval], ranks: Ranks, origin: ImageModel | None = None) -> None:
         self.config, self.data, self.ranks = config, config.data, ranks
+        vae = choose_vae(self.data, origin)
         self.images = images = load_images(self.data)
         self.classes = classes_of(images)
         self.rows = split_rows(images, config.eval.select)
@@ -60,12 +64,28 @@ class ImageTask:
         labels = self.classes and images.labels[: images.audit.train].tolist()
         self.real = Real(images, self.rows, self.data.augment)
         arrays = arrays_of(images, config.condition.build(), self.classes)
-        others = filter(None, [self.rows.select and self.real.held_out_digest, arrays.content])
+        others = filter(None, [self.rows.select and self.real.held_out_digest, arrays.content, vae and vae.content])
         self.fingerprint = fingerprint(images.audit.content, labels, *others)
-        self.model = new_model(ImageModel, config, description(images), arrays, self.rows, ranks.device, origin)
+        info, alignment = description(images), config.align.build()
+        if vae:
+            latents, info["vae"] = latents_of(images, vae, ranks, origin)
+            arrays = replace(arrays, latents=latents)
+        if isinstance(alignment, Dinov2):
+            arrays = replace(arrays, targets=alignment.targets(images, ranks))
+        self.model = new_model(ImageModel, config, info, arrays, self.rows, ranks.device, origin, vae)
         augmentation = Augmentation(self.data.augment, self.data.augment_probability)
         self.feed = Feed(self.model, arrays, self.rows, augmentation, self.data.label_dropout)
+        if isinstance(alignment, Dinov2):
+            self._align(alignment.weight)
         self._scorers: dict[int, Scorer] = {}
+
+    def _align(self, weight: float) -> None:
+        one = self.examples(Request(0, 1, slice(None), 0, seeded(0, "preview", device=self.ranks.device), False))
+        condition, model = dict(one.condition), self.model
+        channels = condition.pop("target").shape[1]
+        model.denoiser = Aligned(
+            model.denoiser, model.backbone, weight, lambda plain: plain.bind(condition)(one.noise, 1.0), channels
+        )
 
     @property
     def summary(self) -> str:

@@ -48,7 +48,7 @@ def tiled(network: Network, tile: Sequence[int], at_once: int, multiple: int = 1
     return blended
 
 
-def at_least(x: Tensor, sides: Sequence[int]) -> Tensor:
-    """A picture smaller than a tile has its last row and column repeated."""
-    below, beside = (max(0, least - side) for least, side in zip(sides, x.shape[2:], strict=True))
-    return nn.functional.pad(x, (0, beside, 0, below), "replicate") if below or beside else x
+def at_least(x: Tensor, sides: Sequence[int], multiple: int = 1) -> Tensor:
+    """A picture that is smaller than a tile, or is no `multiple`, has its last row and column repeated."""
+    below, beside = (max(least - side, -side % multiple) for least, side in zip(sides, x.shape[2:], strict=True))
+    return nn.functional.pad(x.double(), (0, beside, 0, below), "replicate") if below or beside else x

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from imgflow.errors import UserError
 from imgflow.flow import Objective
@@ -65,6 +65,11 @@ class Backbone:
     def inner_layer(self, network: nn.Module) -> nn.Module:
         """The layer whose output a loss term can hook, to read the network's inner activation."""
         raise UserError(f"{type(network).__name__} names no inner layer.")
+
+    @staticmethod
+    def as_map(activation: Tensor) -> Tensor:
+        """That layer's output, as N x channels x rows x columns."""
+        return activation
 
 
 @dataclass(frozen=True)

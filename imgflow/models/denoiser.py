@@ -30,10 +30,13 @@ class Denoiser(nn.Module):
     def prefers_fp32(self) -> bool:
         return self.parametrization.needs_fp32 or not self.gains_from_half
 
-    def forward(self, x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
+    def autocast(self, like: Tensor) -> torch.autocast:
         # Cached casts would let a teacher's call, which has no gradient, cut the student's.
         half = DTYPES[self.precision] != torch.float32
-        with torch.autocast(x.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False):
+        return torch.autocast(like.device.type, DTYPES[self.precision] if half else None, half, cache_enabled=False)
+
+    def forward(self, x: Tensor, t: Tensor, d: Tensor, **condition: Tensor) -> Tensor:
+        with self.autocast(x):
             if self.recompute and torch.is_grad_enabled():
                 output = checkpoint(partial(self.network, **condition), x, t, d, use_reentrant=False)
             else:

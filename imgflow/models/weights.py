@@ -1,5 +1,6 @@
 """Weights as safetensors files, and from one network into another."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -35,3 +36,10 @@ def copy_weights(source: nn.Module, target: nn.Module, skip: tuple[str, ...] = (
     except RuntimeError as error:
         reason = str(error).splitlines()[1].strip()
         raise UserError(f"init_from names a network of another shape: {reason}") from error
+
+
+def weights_hash(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for weight in module.parameters():
+        digest.update(weight.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

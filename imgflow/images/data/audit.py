@@ -24,6 +24,13 @@ class InputInfo(TypedDict, total=False):
     standard: dict[str, Any]  # the arguments of `Standardised`
 
 
+class VaeInfo(TypedDict):
+    source: str  # its id, or the name of its folder
+    content: str
+    factor: int
+    standard: dict[str, Any]  # of its latents
+
+
 class ImageInfo(TypedDict, total=False):
     """What a model's card says of its data. A pretrained DDPM knows only its shape."""
 
@@ -37,6 +44,7 @@ class ImageInfo(TypedDict, total=False):
     levels: tuple[float, float] | None
     content: str
     input: InputInfo
+    vae: VaeInfo
     standard: dict[str, Any]  # of fields: the arguments of `Standardised`
     channels: list[str]  # of fields
 

@@ -34,6 +34,13 @@ class Augmentation(NamedTuple):
             x = torch.where(draw[:, None, None, None] < 0.5, change(x), x)
         return x, None
 
+    def stored(self, views: Tensor, draws: list[Tensor]) -> Tensor:
+        """Chooses as a call would, between maps and those of the mirror images, which follow as further channels."""
+        if self.kind != "flip":
+            return views
+        plain, mirrored = views.chunk(2, 1)
+        return torch.where(draws[0][:, None, None, None] < 0.5, mirrored, plain)
+
 
 def mirrors(x: Tensor, kind: str) -> list[Tensor]:
     """All that `flip` or `dihedral` can make of `x`."""

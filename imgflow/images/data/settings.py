@@ -37,12 +37,17 @@ class ImageData(PictureReading):
     labels: Annotated[bool, Help("condition on the labels, or on the names of the subfolders")] = False
     label_column: Annotated[str | None, Help("the column of labels, or folder; default: found")] = None
     label_dropout: Annotated[float, Help("share of labels hidden, for guidance", least=0, most=0.9)] = 0.1
+    vae: Annotated[str | None, Help("a diffusers autoencoder, in whose latents the flow runs")] = None
     group_duplicates: Annotated[bool, Help("hold out a picture only together with its near duplicates")] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.channels == 2:
             raise ValueError("channels must be 1 or 3")
+        if self.vae:
+            if self.channels == 1:
+                raise ValueError("an autoencoder takes 3 channels")
+            object.__setattr__(self, "channels", 3)
         object.__setattr__(self, "size", as_size(self.sides))
         if self.sides[0] != self.sides[1] and (self.augment == "dihedral" or self.crop != "center"):
             raise ValueError("augment=dihedral and CelebA's crops are for squares")

@@ -74,6 +74,9 @@ class FieldModel(ImageModel):
     def architecture(self) -> Settings:
         return {key: value for key, value in super().architecture().items() if not key.startswith("data.")}
 
+    def _data_defaults(self) -> Settings:
+        return {}
+
     def read(self, source: str, as_input: bool, fit: tuple[int, int] | None) -> Iterator[tuple[str, np.ndarray]]:
         return read_fields(source, self.reading, self.card.data["input"]["channels"] if as_input else self.shape[0])
 

@@ -1,10 +1,10 @@
 """The features in which images are compared. Each takes uint8 N x C x H x W and computes in plain fp32."""
 
-import hashlib
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +12,17 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from imgflow.errors import UserError, first_line
+from imgflow.models.weights import weights_hash
 from imgflow.runtime.console import Progress, say
 from imgflow.runtime.files import fingerprint
-from imgflow.runtime.hardware import arithmetic
+from imgflow.runtime.hardware import arithmetic, upload
 from imgflow.runtime.hub import loading_transformer
 from imgflow.runtime.ranks import Ranks
 
 DINOV2 = "facebook/dinov2-small"
+POOLED = {"dinov2": ("Dinov2Model", DINOV2), "resnet": ("ResNetModel", "microsoft/resnet-50")}
 MAX_PIXEL_SIDE = 32
-DISTANCES = {"inception": "fid", "dinov2": "fd_dinov2", "pixels": "fd_pixels"}
+DISTANCES = {"inception": "fid", "dinov2": "fd_dinov2", "resnet": "fd_resnet", "pixels": "fd_pixels"}
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,8 @@ def extractor(name: str, weights: str | None, size: int, device: torch.device) -
     """`size` is the pictures' longer side."""
     if name == "inception":
         return _inception(weights, device)
-    if name == "dinov2":
-        return _dinov2(weights or DINOV2, size, device)
+    if name in POOLED:
+        return _pooled(name, weights, size, device)
 
     def pixels(images: Tensor) -> Tensor:
         height, width = (min(side, MAX_PIXEL_SIDE) for side in images.shape[2:])
@@ -99,30 +101,35 @@ def _inception(weights: str | None, device: torch.device) -> Extractor:
             "  eval.every=0           in training: no evaluation, and no best/"
         ) from error
     classifier = network.fc.weight.detach().cpu()
-    return Extractor("inception", _hash(network), lambda images: network(_rgb(images))[0], device, classifier)
+    return Extractor("inception", weights_hash(network), lambda images: network(_rgb(images))[0], device, classifier)
 
 
-def _dinov2(name: str, size: int, device: torch.device) -> Extractor:
-    from transformers import Dinov2Model
+def pretrained(kind: str, name: str, device: torch.device, cure: str) -> Any:
+    import transformers
 
-    with loading_transformer(name, "Give its folder as eval.weights, or set eval.features=pixels."):
-        network = Dinov2Model.from_pretrained(name, dtype=torch.float32).to(device).eval()
+    with loading_transformer(name, cure):
+        return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).to(device).eval()
+
+
+def as_imagenet(images: Tensor, sides: int | tuple[int, int]) -> Tensor:
+    """From uint8 to what a network that was trained on ImageNet takes."""
+    x = nn.functional.interpolate(_rgb(images) / 255, sides, mode="bicubic", antialias=True).clamp(0, 1)
+    mean, std = upload(torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]), x.device)[..., None, None]
+    return (x - mean) / std
+
+
+def _pooled(name: str, weights: str | None, size: int, device: torch.device) -> Extractor:
+    kind, default = POOLED[name]
+    network = pretrained(
+        kind, weights or default, device, "Give its folder as eval.weights, or set eval.features=pixels."
+    )
     side = 112 if size <= 64 else 224  # a small picture gains nothing from four times the work
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[..., None, None]
 
     def features(images: Tensor) -> Tensor:
-        x = nn.functional.interpolate(_rgb(images) / 255, side, mode="bicubic", antialias=True).clamp(0, 1)
-        return torch.as_tensor(network((x - mean) / std).pooler_output)
+        return torch.as_tensor(network(as_imagenet(images, side)).pooler_output).flatten(1)
 
-    return Extractor("dinov2", fingerprint(_hash(network), side), features, device)
+    return Extractor(name, fingerprint(weights_hash(network), side), features, device)
 
 
 def _rgb(images: Tensor) -> Tensor:
     return images.expand(-1, 3, -1, -1)
-
-
-def _hash(network: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for weight in network.parameters():
-        digest.update(weight.detach().cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]

@@ -26,7 +26,18 @@ from imgflow.runtime.ranks import Ranks
 from imgflow.training.task import Scores
 
 Metric = Literal[
-    "fid", "fd_dinov2", "fd_pixels", "kid", "inception_score", "precision", "recall", "copied", "psnr", "ssim", "nll"
+    "fid",
+    "fd_dinov2",
+    "fd_resnet",
+    "fd_pixels",
+    "kid",
+    "inception_score",
+    "precision",
+    "recall",
+    "copied",
+    "psnr",
+    "ssim",
+    "nll",
 ]
 NEEDS_FEATURES = {distance: name for name, distance in DISTANCES.items()} | {"inception_score": "inception"}
 NEIGHBOURS = 3
@@ -110,7 +121,7 @@ class Scorer:
                     triples.append(model.codec.decode(triple.flatten(0, 1)).cpu())
                 yield trial.samples
 
-        measured = self.score(samples(), model.codec.decode)
+        measured = self.score(samples(), job.codec.decode)
         found = {k: v for k, v in fidelity.means(self.ranks).items() if k.removesuffix("_trivial") in self.fidelity}
         protocol = fingerprint(self.protocol, feed.protocol) if feed and job.needs_input else self.protocol
         how = {"n": self.n, "protocol": job.protocol(protocol)} | job.effort(sampling, self.n, self.ranks)

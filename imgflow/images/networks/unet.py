@@ -20,6 +20,7 @@ from imgflow.models.embeddings import StepEmbedding, condition_embedding
 from imgflow.models.weights import copy_weights, read_weights, write_weights
 from imgflow.runtime.files import read_json, write_json
 
+USUAL_VAE_FACTOR = 8
 UNET_WEIGHTS, EXTRA_WEIGHTS = "unet/diffusion_pytorch_model.safetensors", "conditioning.safetensors"
 
 
@@ -48,7 +49,8 @@ class UNet(Backbone):
         """`like` may also be a bare `UNet2DModel`."""
         config: Any = getattr(like, "unet", like).config if like else unet_config(self, inputs.shape)
         pictures = sum(size.n for size in inputs.conditions.values() if size.kind == "picture")
-        return ImageNetwork(dict(config) | {"in_channels": inputs.shape[0] + pictures}, self, inputs)
+        shape = {"in_channels": inputs.shape[0] + pictures, "sample_size": as_size(inputs.shape[1:])}
+        return ImageNetwork(dict(config) | shape, self, inputs)
 
     def inherit(self, source: Any, target: Any, changed: Collection[str]) -> None:
         """A new picture that conditions it starts with no effect."""
@@ -70,7 +72,7 @@ class UNet(Backbone):
         write_json(folder / "unet/config.json", config)
         for name, module in network.files.items():
             write_weights(module, folder / name)
-        plain = card.parametrization == "field" and network.plain and "standard" not in card.data
+        plain = card.parametrization == "field" and network.plain and not card.data.keys() & {"standard", "vae"}
         index = {"_class_name": "DDPMPipeline" if plain else "ImgflowPipeline", "unet": ["diffusers", "UNet2DModel"]}
         if card.parametrization == "field":
             index["scheduler"] = ["diffusers", "FlowMatchEulerDiscreteScheduler"]
@@ -90,7 +92,7 @@ class AutoUNet(UNet):
 
     @classmethod
     def defaults_for(cls, data: ImageData, objective: Objective) -> dict[str, Any]:
-        sizes = [shorter := min(data.sides)]
+        sizes = [shorter := max(1, min(data.sides) // (USUAL_VAE_FACTOR if data.vae else 1))]
         while sizes[-1] > 16 or (sizes[-1] >= 8 and sizes[-1] % 2 == 0):
             sizes.append(sizes[-1] // 2)
         sizes = level_sides(shorter, len(sizes))

@@ -1,0 +1,66 @@
+"""What a frozen network makes of every picture: computed once, in shards over all processes, and cached."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from imgflow.images.data.dataset import ImageSet
+from imgflow.models.codecs import Standardised
+from imgflow.runtime.cache import cached, evict, is_cached
+from imgflow.runtime.console import Progress
+from imgflow.runtime.files import fingerprint, read_json, write_json
+from imgflow.runtime.ranks import Ranks
+
+SHARD_PIXELS = {"cpu": 2**19, "cuda": 2**26}  # some seconds of work, which is the most that a kill loses
+
+
+class Encoded(NamedTuple):
+    values: np.ndarray  # float16, N x h x w x C. A mirror image follows its picture, as further channels
+    standard: Standardised  # of one picture's channels
+
+
+def encoded(images: ImageSet, label: str, identity: str, network: Callable[[Tensor], Tensor], ranks: Ranks) -> Encoded:
+    """`network` takes uint8 N x C x H x W, and gives maps. Every process calls this."""
+    mirrored, count = images.data.augment == "flip", len(images.pixels)
+    key = fingerprint(identity, images.audit.content, images.digest(np.arange(images.audit.train, count)), mirrored)
+    size = math.ceil(SHARD_PIXELS[ranks.device.type] / math.prod(images.shape[1:]))
+    starts = range(0, count, size)
+
+    def shard(start: int) -> Path:
+        def build(folder: Path) -> None:
+            pixels = torch.from_numpy(np.array(images.pixels[start : start + size])).movedim(3, 1).to(ranks.device)
+            views = [network(view) for view in [pixels, *[pixels.flip(3)] * mirrored]]
+            np.save(folder / "values.npy", torch.cat(views, 1).movedim(1, 3).half().cpu().numpy())
+
+        return cached("shards", f"{key}-{size}-{start}", build) / "values.npy"
+
+    def join(folder: Path) -> None:
+        shape = np.load(shard(0)).shape[1:]
+        with (folder / "values.f16").open("wb") as file:
+
+            def written(start: int) -> np.ndarray:
+                file.write((values := np.load(shard(start))).tobytes())
+                return np.asarray(values[..., : shape[2] // (1 + mirrored)])
+
+            standard = Standardised.of(map(written, starts), "float32")
+        write_json(folder / "layout.json", {"shape": shape, "standard": asdict(standard)})
+
+    if ranks.any([not is_cached("encoded", key)])[0]:
+        mine = starts[ranks.index :: ranks.count]
+        with Progress(label, sum(min(size, count - start) for start in mine), "picture") as progress:
+            for start in mine:
+                shard(start)
+                progress.advance(min(size, count - start))
+        ranks.any([False])  # waits for the others' shards
+    folder = cached("encoded", key, join)
+    for start in starts[ranks.index :: ranks.count]:
+        evict("shards", f"{key}-{size}-{start}")
+    layout = read_json(folder / "layout.json")
+    values = np.memmap(folder / "values.f16", np.float16, "r", shape=(count, *layout["shape"]))
+    return Encoded(values, Standardised(**layout["standard"]))
