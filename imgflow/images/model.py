@@ -24,6 +24,7 @@ from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import PARAMETERS
 from imgflow.images.data.inputs import read_pictures
 from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData, as_size
+from imgflow.images.networks.dit import DiT
 from imgflow.images.networks.unet import AutoUNet, UNet
 from imgflow.images.orders import count_of, take_order
 from imgflow.images.settings import ImageEval, objections
@@ -42,6 +43,10 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "unet_small": partial(UNet, channels=(32, 64, 64), layers=1),
     "unet_tiny": partial(UNet, channels=(32, 32), layers=1),
     "unet_auto": AutoUNet,
+    "dit_tiny": partial(DiT, width=192, depth=6),
+    "dit_s": partial(DiT, width=384, depth=12),
+    "dit_b": partial(DiT, width=768, depth=12),
+    "dit_xl": partial(DiT, width=1152, depth=28),
     "pretrained": UNet,  # that of the diffusers DDPM which `init_from` names
 }
 
