@@ -109,12 +109,12 @@ def normalise(x: Tensor, gain: Tensor | float = 1.0) -> Tensor:
     """RMSNorm. A CPU has no fused kernel for it, but has one for weight norm, which lacks forward derivatives."""
     if not x.is_cpu or forward_ad.unpack_dual(x).tangent is not None:
         return (functional.rms_norm(x, x.shape[-1:], eps=EPSILON) * gain).to(x.dtype)
-    lengths = (gain * x.new_full((*x.shape[:-1], 1), x.shape[-1] ** 0.5, dtype=torch.float64)).to(x.dtype)
+    lengths = (gain * x.shape[-1] ** 0.5 * x.new_ones(*x.shape[:-1], 1)).to(x.dtype)
     return torch._weight_norm(x.flatten(0, -2).contiguous(), lengths.view(-1, 1)).view(x.shape)
 
 
 def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-    return torch.addcmul(shift, normalise(x), 1 + scale)
+    return (normalise(x) * (1 + scale)).add_(shift)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -122,7 +122,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     if q.is_cpu and torch.is_grad_enabled() and len(q) <= SHORT_ATTENTION:
         q, k, v = (part.flatten(1, 2).transpose(0, 1).contiguous() for part in (q, k, v))
         return ((q @ k.mT).softmax(-1) @ v).transpose(0, 1)
-    return functional.scaled_dot_product_attention(*(part.movedim(0, 2) for part in (q, k, v)), scale=1.0).movedim(2, 0)
+    q, k, v = (part.movedim(0, 2) for part in (q, k, v))
+    return functional.scaled_dot_product_attention(q, k, v, scale=1.0).movedim(2, 0)
 
 
 def zeroed(layer: nn.Module) -> nn.Module:
@@ -146,9 +147,10 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, modulation: Tensor, rotation: Tensor) -> Tensor:
         shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = (modulation + self.offsets).to(x.dtype)
-        x = torch.addcmul(x, gate, self.attention(modulate(x, shift, scale), rotation))
+        x = (gate * self.attention(modulate(x, shift, scale), rotation)).add_(x)
         h = modulate(x, mlp_shift, mlp_scale)
-        return torch.addcmul(x, mlp_gate, self.down(self.dropout(functional.silu(self.gate(h)) * self.up(h))))
+        update: Tensor = self.down(self.dropout(functional.silu(self.gate(h)) * self.up(h)))
+        return (mlp_gate * update).add_(x)
 
     def attention(self, x: Tensor, rotation: Tensor) -> Tensor:
         heads = (len(rotation), x.shape[2], self.heads, -1)
@@ -176,7 +178,7 @@ class Inlet(nn.Module):
         return functional.linear(patches.contiguous(), self.embed.weight.flatten(1))
 
     def skip(self, picture: Tensor, embedding: Tensor) -> Tensor:
-        assert self.mixture
+        assert self.mixture is not None
         mixture = self.mixture(embedding).view(len(picture), -1, picture.shape[1])
         return (mixture @ picture.flatten(2)).unflatten(2, picture.shape[2:])
 
@@ -215,7 +217,7 @@ class Transformer(nn.Module):
     def forward(self, x: Tensor, t: Tensor, d: Tensor, **conditions: Tensor) -> Tensor:
         given = {"step": d, **conditions}
         pictures: list[tuple[Any, Tensor]] = [(self.state, x), *((self.extras[n], given[n]) for n in self.pictures)]
-        parts = (layer(given[name]) for name, layer in self.extras.items() if name in given.keys() - self.pictures)
+        parts = [layer(given[n]) for n, layer in self.extras.items() if n in given and n not in self.pictures]
         embedding = functional.silu(sum(parts, self.time(waves(t, self.time_scale))))
         tokens = sum((inlet(picture) for inlet, picture in pictures), self.place(self.places))
         modulation = self.modulation(embedding).view(len(x), 6, -1).transpose(0, 1).contiguous()
@@ -224,4 +226,4 @@ class Transformer(nn.Module):
             tokens = block(tokens, modulation, rotation)
         patches = self.out(modulate(tokens, *self.last_modulation(embedding).chunk(2, -1)))
         output = functional.pixel_shuffle(DiT.as_map(patches), self.patch)[..., : x.shape[2], : x.shape[3]]
-        return sum((inlet.skip(picture, embedding) for inlet, picture in pictures if inlet.mixture), output)
+        return sum([inlet.skip(picture, embedding) for inlet, picture in pictures if inlet.mixture is not None], output)
