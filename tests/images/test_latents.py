@@ -91,7 +91,7 @@ def test_interrupted_encoding_goes_on_from_its_last_shard(monkeypatch):
 
     def counted(vae, x, *others):
         calls.extend([len(x)] * (x.shape[2] == 16))
-        if len(calls) == 5:
+        if len(calls) == 5 and x.shape[2] == 16:
             raise KeyboardInterrupt
         return encode(vae, x, *others)
 
@@ -115,7 +115,8 @@ def test_alignment_is_a_term_that_falls_and_is_in_no_saved_model(network):
         settings = tiny(**LATENT, train__steps=20, train__log_every=10, eval__every=0, **changes) | network
         return imgflow.train("digits", {k: v for k, v in settings.items() if k != "model.channels" or not network})
 
-    aligned, plain = (weights(found.path / "last") for found in (with_term := run(**ALIGNED), run()))
+    with_term = run(**ALIGNED)
+    aligned, plain = (weights(found.path / "last") for found in (with_term, run()))
     first, last = (line["loss_terms/alignment"] for line in read_log(with_term.path))
     assert last < 0.97 * first < 0.5
     assert aligned.keys() == plain.keys() and any(not torch.equal(aligned[name], plain[name]) for name in plain)
