@@ -29,9 +29,9 @@ EPSILON = 1e-6
 
 @dataclass(frozen=True)
 class DiT(Backbone):
-    width: Annotated[int, Help("of a token", least=8)] = 192
+    width: Annotated[int, Help("of a token", least=16)] = 192
     depth: Annotated[int, Help("transformer blocks", least=1)] = 6
-    heads: Annotated[int | None, Help("of the attention; default: one for each 64 of the width", least=1)] = None
+    heads: Annotated[int | None, Help("of attention; default: width / 64, or 4 below a width of 192", least=1)] = None
     patch: Annotated[int | None, Help("the side of a token's patch; default: by the data's shape", least=1)] = None
     dropout: Annotated[float, Help("in the MLPs", least=0, most=0.9)] = 0.0
     time_scale: Annotated[int, Help("the highest frequency in the embedding of t", least=2)] = 20
@@ -42,7 +42,8 @@ class DiT(Backbone):
 
     @property
     def head_count(self) -> int:
-        return self.heads or max(1, self.width // 64)
+        """A narrow network learns much worse with one or two heads."""
+        return self.heads or (self.width // 64 if self.width >= 192 else 4)
 
     @property
     def widest(self) -> int | None:
