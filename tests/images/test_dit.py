@@ -83,9 +83,8 @@ def test_it_tells_places_apart_in_a_blank_picture():
 
 def test_the_fast_ways_on_a_cpu_give_the_plain_results():
     q, k, v = torch.randn(3, 6, 2, 3, 8)
-    with torch.no_grad():
-        fused = attend(q, k, v)
-    torch.testing.assert_close(attend(q, k, v).reshape(q.shape), fused)
+    half = attend(q.bfloat16(), k.bfloat16(), v.bfloat16())
+    torch.testing.assert_close(half.reshape(q.shape).float(), attend(q, k, v), atol=0.06, rtol=0)
     torch.testing.assert_close(normalise(q, gain := torch.rand(3, 1)), functional.rms_norm(q, (8,)) * gain)
 
 

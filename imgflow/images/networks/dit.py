@@ -119,8 +119,8 @@ def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Of tokens x N x heads x size, unscaled. On a CPU, two plain products train faster than the fused kernel."""
-    if q.is_cpu and torch.is_grad_enabled() and len(q) <= SHORT_ATTENTION:
+    """Of tokens x N x heads x size, unscaled. In half precision, a CPU trains plain products several times faster."""
+    if q.is_cpu and q.element_size() == 2 and torch.is_grad_enabled() and len(q) <= SHORT_ATTENTION:
         q, k, v = (part.flatten(1, 2).transpose(0, 1).contiguous() for part in (q, k, v))
         return ((q @ k.mT).softmax(-1) @ v).transpose(0, 1)
     q, k, v = (part.movedim(0, 2) for part in (q, k, v))
