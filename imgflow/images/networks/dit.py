@@ -29,9 +29,9 @@ EPSILON = 1e-6
 
 @dataclass(frozen=True)
 class DiT(Backbone):
-    width: Annotated[int, Help("of a token", least=8)] = 192
+    width: Annotated[int, Help("of a token", least=16)] = 192
     depth: Annotated[int, Help("transformer blocks", least=1)] = 6
-    heads: Annotated[int | None, Help("of the attention; default: one for each 64 of the width", least=1)] = None
+    heads: Annotated[int | None, Help("of attention; default: width / 64, or 4 below a width of 192", least=1)] = None
     patch: Annotated[int | None, Help("the side of a token's patch; default: by the data's shape", least=1)] = None
     dropout: Annotated[float, Help("in the MLPs", least=0, most=0.9)] = 0.0
     time_scale: Annotated[int, Help("the highest frequency in the embedding of t", least=2)] = 20
@@ -42,7 +42,8 @@ class DiT(Backbone):
 
     @property
     def head_count(self) -> int:
-        return self.heads or max(1, self.width // 64)
+        """A narrow network learns much worse with one or two heads."""
+        return self.heads or (self.width // 64 if self.width >= 192 else 4)
 
     @property
     def widest(self) -> int | None:
@@ -118,8 +119,8 @@ def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Of tokens x N x heads x size, unscaled. On a CPU, two plain products train faster than the fused kernel."""
-    if q.is_cpu and torch.is_grad_enabled() and len(q) <= SHORT_ATTENTION:
+    """Of tokens x N x heads x size, unscaled. In half precision, a CPU trains plain products several times faster."""
+    if q.is_cpu and q.element_size() == 2 and torch.is_grad_enabled() and len(q) <= SHORT_ATTENTION:
         q, k, v = (part.flatten(1, 2).transpose(0, 1).contiguous() for part in (q, k, v))
         return ((q @ k.mT).softmax(-1) @ v).transpose(0, 1)
     q, k, v = (part.movedim(0, 2) for part in (q, k, v))
