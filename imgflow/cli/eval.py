@@ -14,6 +14,7 @@ be compared only if their `protocol` is the same.
                points: w1, w2, w3, chamfer, energy, nll;
                text: bleu, rouge, bertscore, judge
   input=       condition=paired: the inputs that go with reference=
+  columns=     points: the samples' columns to score
   plot=        fields: a .png of the histograms and power spectra
   features=    images: inception, dinov2, resnet or pixels
   weights=     images: Inception's weights file, or the network's folder

@@ -218,6 +218,8 @@ class Trained(Generic[Info]):
 
     def log_density(self, velocity: Model, x: Tensor, rows: range, seed: int, steps: int | None = None) -> Tensor:
         """Of points `x` of the space that flows, as float64 on the host. Take `velocity` from `for_likelihood()`."""
+        if steps is not None and steps < 1:
+            raise UserError("steps must be at least 1.")
         is_exact = x[0].numel() <= EXACT_DIMENSIONS
         signs = None if is_exact else sample_noise(seed, rows, x.shape[1:]).sign().to(self.device)
         return log_density(velocity, x.to(self.device), steps or LIKELIHOOD_STEPS, signs).cpu()
@@ -225,6 +227,11 @@ class Trained(Generic[Info]):
     def for_likelihood(self) -> Self:
         """The same weights in fp32. A DDPM's flow is not clipped, since a clipped one can't be inverted."""
         self.require_field("A likelihood")
+        if self.card.parametrization == "x0":
+            raise UserError(
+                "With parametrization=x0 the velocity near the data is the network's error divided by a tiny time, so "
+                "a likelihood would be far off. Train with parametrization=field or edm."
+            )
         job = self.for_job(self.sampling(precision="fp32"), 0)
         job.denoiser._modules = job.denoiser._modules | {"parametrization": self.card.build_parametrization()}
         return job

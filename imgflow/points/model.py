@@ -214,13 +214,6 @@ class PointModel(Trained[PointInfo]):
         """
         if not self.data.gaussian_noise:
             raise UserError("A likelihood needs a flow from Gaussian noise. Train with data.noise=gaussian.")
-        if self.card.parametrization == "x0":
-            raise UserError(
-                "With parametrization=x0 the velocity near the data is the network's error divided by a tiny time, so "
-                "a likelihood would be far off. Train with parametrization=field or edm."
-            )
-        if steps is not None and steps < 1:
-            raise UserError("steps must be at least 1.")
         job, given, points = self.for_likelihood(), self.read_input(input), read_given("x", x, self.columns)
         points = self.continuous(points, seed)
         if given is not None:

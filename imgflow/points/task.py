@@ -1,4 +1,4 @@
-"""A built-in shape, as the trainer sees them."""
+"""A built-in shape, as the trainer sees it."""
 
 from collections.abc import Callable
 from dataclasses import replace

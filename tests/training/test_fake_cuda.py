@@ -148,6 +148,12 @@ def test_fields_and_editing(edit):
     assert not step_and_sample("fields", settings, input=torch.zeros(2, 2, 5, 9), **edit)
 
 
+def test_a_table_with_a_condition():
+    np.save("t.npy", np.random.default_rng(0).integers(0, 9, (50, 3)))
+    settings = tiny("points", data__source="t.npy", condition="values", condition__columns=["x1"], coupling="ot")
+    assert not step_and_sample("points", settings, input=[[0], [1]], guidance=1)
+
+
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_points(objective):
     settings = tiny("points", objective=objective, optimizer="adamw", data__limit=50, data__source="moons")
