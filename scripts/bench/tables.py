@@ -25,7 +25,7 @@ from imgflow.config.recipes import parse_arguments
 from imgflow.models.conditions import Numbers
 from imgflow.sources.numbers import read_numbers
 
-ROWS, UNSEEN, DRAWS, DIMENSIONS = 20_000, 20, 4000, 5
+ROWS, UNSEEN, DRAWS, DIMENSIONS = 20_000, 20, 10_000, 5
 
 
 def write(path, names, values):
