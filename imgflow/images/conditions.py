@@ -19,7 +19,7 @@ OUTPAINTED, SCATTERED = 0.15, 0.1  # shares of the training masks
 PROJECTIONS = 4
 
 
-class Pictured(Continuous):
+class PictureCondition(Continuous):
     """An *observation* is what the user gives as `input=`. The network gets its `value`, at the size of the output.
 
     The last channel of a value is 1 where the others are known, so a hidden value is one of which nothing is known.
@@ -51,7 +51,7 @@ class Pictured(Continuous):
 
 
 @dataclass(frozen=True)
-class MayStart(Pictured):
+class MayStartFromInput(PictureCondition):
     """From the input `c`, the path is `(1 - t) x0 + t (c + noise * e)`: the usual path of `(x0 - c) / noise`."""
 
     noise: Annotated[float | None, Help("its spread around the input; default: from the data", above=0)] = None
@@ -62,7 +62,7 @@ class MayStart(Pictured):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Paired(MayStart):
+class Paired(MayStartFromInput):
     derived = False
     source: Annotated[str, Help("Give the inputs: pictures of the same names, or an array of the same rows.")]
     start: Start = "noise"
@@ -74,7 +74,7 @@ class Paired(MayStart):
 
 
 @dataclass(frozen=True)
-class Upscale(MayStart):
+class Upscale(MayStartFromInput):
     factor: Annotated[int, Help("of each side", least=2, most=32)] = 4
     start: Start = "input"
 
@@ -96,7 +96,7 @@ class Upscale(MayStart):
 
 
 @dataclass(frozen=True)
-class Colour(MayStart):
+class Colour(MayStartFromInput):
     start: Start = "input"
 
     def channels(self, of_data: int) -> int:
@@ -110,7 +110,7 @@ class Colour(MayStart):
 
 
 @dataclass(frozen=True)
-class Inpaint(Pictured):
+class Inpaint(PictureCondition):
     def observe(self, x: Tensor, uniform: Callable[..., Tensor]) -> Tensor:
         return self.masked(x, ~random_holes(x, uniform))
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
 from imgflow.flow.editing import noised, repaint, slerp, undo_steps
-from imgflow.images.conditions import Inpaint, MayStart, Pictured
+from imgflow.images.conditions import Inpaint, MayStartFromInput, PictureCondition
+from imgflow.images.options import SampleOptions
 from imgflow.images.tiles import at_least
-from imgflow.images.wishes import Wish
 from imgflow.runtime.seeds import derive, sample_noise
 
 if TYPE_CHECKING:
@@ -23,23 +23,25 @@ EDIT_STEPS = 20
 
 
 class Editor:
-    def __init__(self, model: "ImageModel", wish: Wish) -> None:
-        self.model, self.wish, self.edit, self.condition = model, wish, wish.edit, model.condition
-        self.reads_condition = not wish.edits  # or else an input is like the data
-        self.factor = self.condition.factor if isinstance(self.condition, Pictured) and self.reads_condition else 1
+    def __init__(self, model: "ImageModel", options: SampleOptions) -> None:
+        self.model, self.options, self.edit, self.condition = model, options, options.edit, model.condition
+        self.reads_condition = not options.edits  # or else an input is like the data
+        self.factor = (
+            self.condition.factor if isinstance(self.condition, PictureCondition) and self.reads_condition else 1
+        )
         self.channels = model.card.data["input"]["channels"] if self.reads_condition else model.shape[0]
-        if wish.noise is not None:
+        if options.noise is not None:
             raise UserError("noise= can't be combined with pictures as input=. Use seed=.")
-        if self.edit.between and (wish.mask is not None or self.edit.strength is not None or (wish.n or 1) > 1):
+        if self.edit.between and (options.mask is not None or self.edit.strength is not None or (options.n or 1) > 1):
             raise UserError("between= gives its own number of whole pictures. Drop n=, mask= and strength=.")
-        if isinstance(self.condition, Inpaint) and not wish.edits:
+        if isinstance(self.condition, Inpaint) and not options.edits:
             raise UserError("This model fills holes. Name them with mask=, a picture that is white where they are.")
-        model.labels_of(range(1), wish.label, take_turns=False)
+        model.labels_of(range(1), options.label, take_turns=False)
 
     @property
     def fitted_sides(self) -> tuple[int, int] | None:
         """A variation is of the whole scene, so by default its input is scaled as the training pictures were."""
-        is_variation = self.wish.edits and self.wish.mask is None and self.model.scales_files
+        is_variation = self.options.edits and self.options.mask is None and self.model.scales_files
         fits = self.edit.between or (is_variation if self.edit.fit is None else self.edit.fit)
         return (self.model.shape[1] // self.factor, self.model.shape[2] // self.factor) if fits else None
 
@@ -48,8 +50,8 @@ class Editor:
         model, inputs = self.model, inputs.to(self.model.device)
         if self.reads_condition:
             observed = model.input_codec.encode(at_least(inputs, [side // self.factor for side in model.shape[1:]]))
-            labels = model.labels_of(rows, self.wish.label, take_turns=False)
-            x = complete(model, observed, labels, rows, sampling, self.wish.seed)
+            labels = model.labels_of(rows, self.options.label, take_turns=False)
+            x = complete(model, observed, labels, rows, sampling, self.options.seed)
         else:
             cell, known = model.shape[1] // model.inputs.shape[1], None  # pixels a side, in one place of the flow
             if holes is not None:
@@ -62,7 +64,7 @@ class Editor:
         return made if holes is None else torch.where(holes, made, inputs.cpu().to(made.dtype))
 
     def _edited(self, data: Tensor, known: Tensor | None, rows: range, sampling: Sampling) -> Tensor:
-        model, seed, strength = self.model, self.wish.seed, self.edit.strength
+        model, seed, strength = self.model, self.options.seed, self.edit.strength
         is_trained = known is not None and isinstance(self.condition, Inpaint)
         if strength == 0:
             return data
@@ -90,7 +92,7 @@ class Editor:
         invert = solver if velocity.parametrization.has_field else undo_steps
         first, last = invert(velocity, model.to_flow(data, values), times[::-1])
         for part in model.batches(rows):
-            shares = torch.tensor(part, device=model.device) / ((self.edit.between or 2) - 1)
+            shares = torch.arange(part.start, part.stop, device=model.device) / ((self.edit.between or 2) - 1)
             mixed = self._values(torch.lerp(data[0], data[1], shares[:, None, None, None]), None, part)
             x = solver(model.velocity_given(mixed, sampling.guidance), slerp(first, last, shares), times)
             yield model.pictures(model.from_flow(x, mixed))
@@ -98,10 +100,10 @@ class Editor:
     def _values(self, data: Tensor, known: Tensor | None, rows: range) -> dict[str, Tensor]:
         """The condition of a picture that is edited: derived from it where that can be, and otherwise hidden."""
         model, condition = self.model, self.condition
-        values = model.labels_of(rows, self.wish.label, take_turns=False)
+        values = model.labels_of(rows, self.options.label, take_turns=False)
         if isinstance(condition, Inpaint) and known is not None:
             return values | {"condition": condition.masked(data, known)}
-        if isinstance(condition, MayStart) and condition.derived:
+        if isinstance(condition, MayStartFromInput) and condition.derived:
             if any(side % condition.factor for side in data.shape[2:]):
                 raise UserError(f"This model edits pictures whose sides are multiples of {condition.factor}.")
             return values | {"condition": condition.value(condition.observe(data, torch.rand))}
@@ -130,7 +132,7 @@ def complete(
 ) -> Tensor:
     """Samples number `rows` of a model whose condition is a picture, not yet decoded."""
     condition = model.condition
-    assert isinstance(condition, Pictured)
+    assert isinstance(condition, PictureCondition)
     values = labels | {"condition": condition.value(observed)}
     noise = sample_noise(seed, rows, (model.inputs.shape[0], *values["condition"].shape[2:]))
     x = model.solve(model.velocity_given(values, sampling.guidance), noise, sampling)

@@ -3,30 +3,25 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
-from imgflow.errors import UserError
 from imgflow.flow.path import per_sample
-from imgflow.images.codecs import Latents, codec_of
-from imgflow.images.conditions import Colour, Pictured
-from imgflow.images.data.audit import ImageInfo, InputInfo
+from imgflow.images.codecs import Latents
+from imgflow.images.conditions import PictureCondition
 from imgflow.images.data.augment import Augmentation
-from imgflow.images.data.dataset import subset
 from imgflow.images.data.holdout import Rows
 from imgflow.images.data.partners import Partners
 from imgflow.images.editor import complete
+from imgflow.images.likelihood import log_prob_given
 from imgflow.images.model import ImageModel
-from imgflow.images.networks.vae import Vae
-from imgflow.models.card import Card
-from imgflow.models.codecs import Codec, Standardised
+from imgflow.models.codecs import Codec
 from imgflow.models.conditions import Condition, Label, Numbers
 from imgflow.runtime.files import fingerprint
 from imgflow.runtime.hardware import upload
@@ -36,8 +31,6 @@ from imgflow.training.task import Examples, Request
 
 MAX_CLASSES = 2**20
 GPU_SHARE = 0.2  # data that takes less of the free memory stays on the GPU
-MEASURED_VALUES = 2**24  # of the data, whose distance from their inputs sets the noise
-M = TypeVar("M", bound=ImageModel)
 
 
 @dataclass(frozen=True)
@@ -62,60 +55,7 @@ class Trial(NamedTuple):
     trivial: Tensor | None = None
 
 
-def new_model(
-    kind: type[M],
-    config: Config,
-    info: ImageInfo,
-    arrays: Arrays,
-    rows: Rows,
-    device: torch.device,
-    origin: M | None,
-    vae: Vae | None = None,
-) -> M:
-    condition, codec = config.condition.build(), codec_of(info)
-    info["guidable"] |= bool(condition.dropout)
-    if isinstance(condition, Pictured):
-        info["input"] = _describe_input(condition, arrays, rows, codec)
-    elif arrays.values is not None:
-        info["input"] = {"standard": asdict(Standardised.of([arrays.values[rows.train]]))}
-    if not origin:
-        return kind(Card.of(config, info, None), device, vae=vae)
-    is_same = _meaning(origin.condition, origin.card.data) == _meaning(condition, info)
-    if is_same and origin.spread and not getattr(condition, "noise", None):
-        info["input"]["noise"] = origin.spread
-    model = kind(Card.of(config, info, origin.card), device, origin.denoiser.network, vae)
-    changed = {"label": origin.classes != model.classes, "condition": not is_same}
-    model.backbone.inherit(origin.denoiser.network, model.denoiser.network, [name for name in changed if changed[name]])
-    return model
-
-
-def _meaning(condition: Condition, info: ImageInfo) -> list[object]:
-    """Weights that were learnt for one condition serve another of the same meaning."""
-    traits = (getattr(condition, name, None) for name in ("size", "columns", "start"))
-    return [type(condition).__name__, info.get("input", {}).get("channels"), *traits]
-
-
-def _describe_input(condition: Pictured, arrays: Arrays, rows: Rows, codec: Codec) -> InputInfo:
-    of_data = arrays.pixels.shape[3]
-    channels = arrays.partners.pixels.shape[3] if arrays.partners else condition.channels(of_data)
-    if isinstance(condition, Colour) and of_data != 3:
-        raise UserError("condition=colour needs colour pictures, and these are grey.")
-    info: Any = {"channels": channels, **arrays.input}
-    if condition.start == "input":
-        if channels != of_data and (channels != 1 or isinstance(codec, Standardised)):
-            raise UserError(f"condition.start=input needs inputs of {of_data} channels, like the data, not {channels}.")
-        info.pop("standard", None)  # the input is a point of the data's own space
-        some = rows.train[subset(len(rows.train), max(16, MEASURED_VALUES // arrays.pixels[0].size))]
-        x = codec.encode(_on_host(arrays.pixels, some).movedim(3, 1))
-        given = _on_host(arrays.partners.pixels, arrays.partners.rows[some]) if arrays.partners else None
-        observed = condition.observe(x, torch.rand) if given is None else codec.encode(given.movedim(3, 1))
-        gap = (x - condition.value(observed)[:, :-1]).square().mean().sqrt().item()
-        # What then flows has about the spread of a picture. Rounding makes every machine agree.
-        info["noise"] = condition.noise or float(f"{max(2 * gap, 1e-3):.2g}")
-    return InputInfo(**info)
-
-
-def _on_host(array: np.ndarray, rows: np.ndarray) -> Tensor:
+def on_host(array: np.ndarray, rows: np.ndarray) -> Tensor:
     return torch.from_numpy(np.asarray(array[rows]))
 
 
@@ -162,7 +102,7 @@ class Feed:
             if self.device.type == "cuda" and array.nbytes < GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]:
                 resident = torch.from_numpy(np.array(array)).to(self.device)
                 return lambda rows: resident[upload(rows, self.device)]
-            return lambda rows: upload(_on_host(array, rows.numpy()), self.device)
+            return lambda rows: upload(on_host(array, rows.numpy()), self.device)
 
         arrays = self.arrays
         maps = {
@@ -207,14 +147,14 @@ class Feed:
         return Examples(x, noise, values, reduce(lambda a, b: a * MAX_CLASSES + b, classes) if classes else None)
 
     def _observed(self, loaded: dict[str, Tensor], uniform: Callable[..., Tensor]) -> Tensor | None:
-        if not isinstance(condition := self.model.condition, Pictured):
+        if not isinstance(condition := self.model.condition, PictureCondition):
             return None
         return loaded["partner"] if "partner" in loaded else condition.observe(loaded["data"], uniform)
 
     def _values(self, x: Tensor, rows: Tensor, observed: Tensor | None) -> dict[str, Tensor]:
         return {
             name: c.value(observed)
-            if isinstance(c, Pictured) and observed is not None
+            if isinstance(c, PictureCondition) and observed is not None
             else upload(c.for_training(x, rows), self.device)
             for name, c in self.conditions.items()
         }
@@ -241,20 +181,19 @@ class Feed:
             return
         for part in job.batches(numbers):
             _, truth, observed, values = self._unseen(part)
-            if isinstance(job.condition, Pictured) and observed is not None:
+            if isinstance(job.condition, PictureCondition) and observed is not None:
                 trivial = job.condition.trivial(values["condition"], truth.shape[1])
                 yield Trial(complete(job, observed, values, part, sampling, seed), truth, trivial)
             else:
-                yield Trial(
-                    job.solve(job.velocity_given(values, sampling.guidance), job.noise(seed, part), sampling), truth
-                )
+                velocity = job.velocity_given(values, sampling.guidance)
+                yield Trial(job.solve(velocity, job.noise(seed, part), sampling), truth)
 
     def shown(self, count: int) -> Tensor:
         """What the model will see, as data. Each is right of its input, if that is a picture."""
         request = Request(0, count, slice(None), 0, seeded(0, "preview", device=self.device), held_out=False)
         model, examples = self.model, self.examples(request, hide=False)
         x = model.from_flow(examples.data, examples.condition)
-        if isinstance(model.condition, Pictured):
+        if isinstance(model.condition, PictureCondition):
             trivial = model.condition.trivial(examples.condition["condition"], x.shape[1])
             x = torch.stack([trivial, x], 1).flatten(0, 1)[: 2 * math.ceil(count / 2)]
         return model.pictures(x)
@@ -264,7 +203,7 @@ class Feed:
         job = self.model.for_likelihood()
         for part in job.batches(numbers):
             data, _, _, values = self._unseen(part)
-            yield job.log_prob_given(data, values, part, seed, steps)
+            yield log_prob_given(job, data, values, part, seed, steps)
 
 
 def _prepared(

@@ -1,9 +1,9 @@
 """A model of images: its conditions, and the ways from noise to a picture and back."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,38 +22,26 @@ from imgflow.flow.model import guided
 from imgflow.flow.solvers import GRIDS, SOLVERS
 from imgflow.images.alignment import ALIGNMENTS
 from imgflow.images.codecs import Latents, codec_of
-from imgflow.images.conditions import CONDITIONS, Inpaint, Pictured
+from imgflow.images.conditions import CONDITIONS, Inpaint, PictureCondition
 from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import PARAMETERS
 from imgflow.images.data.inputs import read_pictures
 from imgflow.images.data.settings import BUILT_IN_SOURCES, ImageData, as_size
-from imgflow.images.networks.dit import DiT
-from imgflow.images.networks.unet import AutoUNet, UNet
+from imgflow.images.likelihood import log_prob
+from imgflow.images.networks.menu import BACKBONES
 from imgflow.images.networks.vae import Vae
-from imgflow.images.orders import count_of, take_order
+from imgflow.images.options import Edit, SampleOptions
+from imgflow.images.planning import count_of, plan_outputs
 from imgflow.images.settings import ImageEval, objections
 from imgflow.images.tiles import tiled
-from imgflow.images.wishes import Edit, Wish
 from imgflow.models.backbones import Backbone, Inputs
 from imgflow.models.card import Card
 from imgflow.models.codecs import Codec, Standardised
 from imgflow.models.conditions import Condition, Label, Numbers, Size, Values
 from imgflow.models.trained import Trained, finite
-from imgflow.runtime.seeds import derive, sample_noise
+from imgflow.runtime.seeds import sample_noise
 
 PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**19}
-BACKBONES: dict[str, Callable[..., Backbone]] = {
-    "unet35m": partial(UNet, channels=(128, 256, 256, 256), attention=(16,)),
-    "unet_large": partial(UNet, channels=(256, 256, 256), layers=4, attention=(16,)),
-    "unet_small": partial(UNet, channels=(32, 64, 64), layers=1),
-    "unet_tiny": partial(UNet, channels=(32, 32), layers=1),
-    "unet_auto": AutoUNet,
-    "dit_tiny": partial(DiT, width=192, depth=6),
-    "dit_s": partial(DiT, width=384, depth=12),
-    "dit_b": partial(DiT, width=768, depth=12),
-    "dit_xl": partial(DiT, width=1152, depth=28),
-    "pretrained": UNet,  # that of the diffusers DDPM which `init_from` names
-}
 
 
 class ImageModel(Trained[ImageInfo]):
@@ -110,7 +98,7 @@ class ImageModel(Trained[ImageInfo]):
 
     @property
     def needs_input(self) -> bool:
-        return isinstance(self.condition, Pictured | Values)
+        return isinstance(self.condition, PictureCondition | Values)
 
     @cached_property
     def conditions(self) -> dict[str, Condition]:
@@ -133,7 +121,9 @@ class ImageModel(Trained[ImageInfo]):
     @property
     def inputs(self) -> Inputs:
         sizes = {
-            name: Size("picture", self.card.data["input"]["channels"] + 1) if isinstance(c, Pictured) else c.size
+            name: Size("picture", self.card.data["input"]["channels"] + 1)
+            if isinstance(c, PictureCondition)
+            else c.size
             for name, c in self.conditions.items()
         }
         sizes |= {"augment": Size("vector", PARAMETERS)} if self.card.data.get("augmented") else {}
@@ -189,8 +179,8 @@ class ImageModel(Trained[ImageInfo]):
         """
         sampling = self.sampling(steps=steps, solver=solver, guidance=guidance, grid=grid, precision=precision)
         edit = Edit(**convert_all(options_of(Edit), {"strength": strength, "between": between, "fit": fit}))
-        order = take_order(self, Wish(n, seed, label, input, mask, edit, noise), default=16)
-        made = [picture for batch in order.make(range(len(order.names)), sampling) for picture in batch]
+        outputs = plan_outputs(self, SampleOptions(n, seed, label, input, mask, edit, noise), default=16)
+        made = [picture for batch in outputs.make(range(len(outputs.names)), sampling) for picture in batch]
         return torch.stack(made) if len({picture.shape for picture in made}) == 1 else made
 
     def read(self, source: str, as_input: bool, fit: tuple[int, int] | None) -> Iterator[tuple[str, np.ndarray]]:
@@ -247,7 +237,7 @@ class ImageModel(Trained[ImageInfo]):
     def velocity_given(self, values: Mapping[str, Tensor], guidance: float = 0.0) -> Model:
         """For a state of the training size, or a larger one."""
         null = {name: self.conditions[name].hidden(v) for name, v in values.items() if self._was_hidden(name)}
-        multiple = self.condition.factor if isinstance(self.condition, Pictured) else 1
+        multiple = self.condition.factor if isinstance(self.condition, PictureCondition) else 1
         network = tiled(self.network(), self.inputs.shape[1:], self.batch_size, multiple)
         return self.velocity(guided(network, null, guidance), **values)
 
@@ -283,32 +273,4 @@ class ImageModel(Trained[ImageInfo]):
         self, images: Any, label: int | str | None = None, input: Any = None, steps: int | None = None, seed: int = 0
     ) -> Tensor:
         """The log density of each of N x C x H x W, in the data's own units. `input` has a row for each."""
-        images, job, found = torch.as_tensor(images), self.for_likelihood(), []
-        if not self.codec.takes(images) or self.needs_input != (input is not None):
-            raise UserError("log_prob takes images of the data's type, and input= if the model has a condition.")
-        for rows in self.batches(range(count_of(images, self.shape))):
-            values, part = self.labels_of(rows, label, take_turns=False), slice(rows.start, rows.stop)
-            if condition := self.conditions.get("condition"):
-                given = torch.as_tensor(input).to(self.device) if self.needs_input else None
-                values["condition"] = (
-                    condition.value(self.input_codec.encode(given[part]))
-                    if given is not None and isinstance(condition, Pictured)
-                    else condition.for_sampling(rows, given).to(self.device)
-                )
-            found.append(job.log_prob_given(images[part].to(self.device), values, rows, seed, steps))
-        return torch.cat(found)
-
-    def log_prob_given(
-        self, data: Tensor, values: Mapping[str, Tensor], rows: range, seed: int, steps: int | None
-    ) -> Tensor:
-        """Whole numbers are spread evenly over their unit, which makes it a lower bound of their log probability."""
-        if self.vae:
-            raise UserError("An autoencoder loses information, so a model of its latents gives pictures no density.")
-        if isinstance(self.condition, Pictured) and self.condition.derived:
-            raise UserError("This model's input is a function of its output, so the output has no density.")
-        if self.codec.whole_numbers:
-            blur = torch.special.ndtr(sample_noise(derive(seed, "dequantise"), rows, data.shape[1:])) - 0.5
-            data = data.double() + blur.to(self.device)
-        x = self.to_flow(self.codec.encode(data), values)
-        log_scale = self.codec.log_scale + math.log(self.spread or 1.0)
-        return self.log_density(self.velocity_given(values), x, rows, seed, steps) - x[0].numel() * log_scale
+        return log_prob(self, images, label, input, steps, seed)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
-from imgflow.images.wishes import Order
+from imgflow.images.options import Outputs
 from imgflow.runtime.console import Progress
 from imgflow.runtime.files import SIGNATURE, new_file
 from imgflow.runtime.ranks import Ranks
@@ -52,18 +52,23 @@ def write_picture(image: Tensor, path: Path) -> None:
 
 
 def deliver(
-    order: Order, sampling: Sampling, out: Path, ranks: Ranks, writers: Mapping[str, Writer], one: tuple[str, Writer]
+    outputs: Outputs,
+    sampling: Sampling,
+    out: Path,
+    ranks: Ranks,
+    writers: Mapping[str, Writer],
+    one: tuple[str, Writer],
 ) -> None:
     """Makes the outputs in all processes. They go to a file of `writers`, or to a folder with `one` file for each."""
-    write, rows, kept = writers.get(out.suffix.lower()), ranks.share(len(order.names)), []
-    if write and order.sizes > 1:
-        raise UserError(f"The outputs have {order.sizes} sizes, so they don't fit into {out}. Name a folder.")
+    write, rows, kept = writers.get(out.suffix.lower()), ranks.share(len(outputs.names)), []
+    if write and outputs.sizes > 1:
+        raise UserError(f"The outputs have {outputs.sizes} sizes, so they don't fit into {out}. Name a folder.")
     with Progress("sampling", len(rows), "sample") as progress:
-        for batch in order.make(rows, sampling):
+        for batch in outputs.make(rows, sampling):
             if write:
                 kept.append(batch)
             for number, output in enumerate([] if write else batch, rows.start + progress.done):
-                (path := out / f"{order.names[number]}{one[0]}").parent.mkdir(parents=True, exist_ok=True)
+                (path := out / f"{outputs.names[number]}{one[0]}").parent.mkdir(parents=True, exist_ok=True)
                 one[1](output, path)
             progress.advance(len(batch))
     shares = ranks.gather(kept)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Eval
 from imgflow.config.values import Help
-from imgflow.images.conditions import Pictured
+from imgflow.images.conditions import PictureCondition
 from imgflow.images.data.settings import ImageData
 from imgflow.models.conditions import Condition
 
@@ -38,7 +38,7 @@ def _of_latents(config: Config[ImageData, ImageEval]) -> Iterator[str]:
     data, aligns = config.data, config.align.name != "none"
     if (data.vae or aligns) and data.augment not in ("none", "flip"):
         yield "Latents and alignment targets are cached, so data.augment must be flip or none."
-    if data.vae and isinstance(config.condition.build(), Pictured):
+    if data.vae and isinstance(config.condition.build(), PictureCondition):
         yield f"condition={config.condition.name} works on pixels. Set data.vae=null, or use recipe=images."
     if aligns and config.eval.every and config.eval.features == "dinov2":
         yield "A run that trains against DINOv2 would be flattered by it. Set eval.features=resnet or inception."
@@ -47,7 +47,7 @@ def _of_latents(config: Config[ImageData, ImageEval]) -> Iterator[str]:
 
 
 def size_objections(condition: Condition, sides: Sequence[int]) -> Iterator[str]:
-    if isinstance(condition, Pictured) and any(side % condition.factor for side in sides):
+    if isinstance(condition, PictureCondition) and any(side % condition.factor for side in sides):
         yield f"The data is {sides[0]}x{sides[1]}, and condition.factor={condition.factor} must divide both sides."
 
 

@@ -18,11 +18,12 @@ from imgflow.images.data.dataset import ImageSet, load_images
 from imgflow.images.data.holdout import split_rows
 from imgflow.images.data.partners import picture_partners, picture_values, require_same_aspects
 from imgflow.images.data.settings import ImageData
-from imgflow.images.feed import Arrays, Feed, new_model
+from imgflow.images.feed import Arrays, Feed
 from imgflow.images.latents import choose_vae, latents_of
 from imgflow.images.metrics.features import DISTANCES, Extractor, extractor
 from imgflow.images.metrics.scoring import Real, Scorer
 from imgflow.images.model import ImageModel
+from imgflow.images.new_model import new_model
 from imgflow.images.output import write_grid
 from imgflow.images.settings import ImageEval
 from imgflow.models.conditions import Condition, Values

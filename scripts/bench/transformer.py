@@ -13,7 +13,7 @@ import time
 import torch
 from diffusers import DiTTransformer2DModel
 
-from imgflow.images.model import BACKBONES
+from imgflow.images.networks.menu import BACKBONES
 from imgflow.models.backbones import Inputs
 from imgflow.models.conditions import Size
 from imgflow.runtime.hardware import DTYPES, default_device

@@ -10,8 +10,8 @@ import imgflow
 from imgflow import UserError
 from imgflow.api.tasks import resolve
 from imgflow.flow.meanflow import mean_velocity_and_target
-from imgflow.images.model import BACKBONES
 from imgflow.images.networks.dit import DiT, attend, default_patch, normalise, rotate, rotations
+from imgflow.images.networks.menu import BACKBONES
 from imgflow.models.backbones import WEIGHTS, Inputs
 from imgflow.models.conditions import Size
 

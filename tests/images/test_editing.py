@@ -122,6 +122,12 @@ def test_two_named_pictures_are_scaled_interpolated_and_never_replaced(cli):
     assert Image.open("large.png").size == (30, 20)
 
 
+def test_an_input_of_more_than_eight_bits_keeps_its_contrast():
+    grey = np.asarray(picture(0, (8, 8)).convert("L"))
+    Image.fromarray((grey / 255).astype(np.float32)).save("float.tif")
+    assert np.array_equal(imgflow.load(train(eval__every=0)).sample(input="float.tif", strength=0)[0, 0], grey)
+
+
 def test_the_likelihood_is_in_grey_levels(cli):
     """With a rate of 0 the field stays 0, so the model is the noise itself: a Gaussian of spread 127.5."""
     run = train(optimizer__lr=0, eval__every=0)

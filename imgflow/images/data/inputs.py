@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from imgflow.errors import UserError
-from imgflow.images.data.decode import OWN_GRID, Preprocessing, decode_all
-from imgflow.images.data.levels import Levels
+from imgflow.images.data.decode import OWN_GRID, Preprocessing, decode, decode_all
+from imgflow.images.data.levels import Levels, choose_levels
 from imgflow.images.data.settings import ImageData
 from imgflow.images.data.sources import find_pictures
 
@@ -18,11 +18,18 @@ def read_pictures(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each as H x W x C, with its file's name or its number. With `sides`, it is cropped and scaled as in training."""
     listing, how = find_pictures(ImageData(source, splits="none")).open(), Preprocessing(sides)
-    how = replace(how, levels=levels) if levels else how
-    for row, (name, payload) in enumerate(listing.train.read(np.arange(len(listing.train)))):
-        (decoded,) = decode_all([payload], how)
-        if not isinstance(decoded, str):
-            grey = channels == 1 and Image.fromarray(decoded.pixels).convert("L")
-            yield name if listing.named else f"{row:06d}", np.asarray(grey)[..., None] if grey else decoded.pixels
-        elif decoded != OWN_GRID or len(listing.train) == 1:
-            raise UserError(f"{name} in {source} can't be used: {decoded}.")
+    rows = np.arange(len(listing.train))
+    for row, (name, payload) in enumerate(listing.train.read(rows)):
+        (decoded,) = decode_all([payload], replace(how, levels=levels or how.levels))
+        if isinstance(decoded, str):
+            if decoded != OWN_GRID or len(rows) == 1:
+                raise UserError(f"{name} in {source} can't be used: {decoded}.")
+            continue
+        if decoded.spread and not levels:  # the model knows no range, so these pictures get one as a data set does
+            every = (decode_all([item.payload], how)[0] for item in listing.train.read(rows))
+            levels = choose_levels([found.spread for found in every if not isinstance(found, str) and found.spread])
+            decoded = decode(payload, replace(how, levels=levels))
+        pixels = (
+            np.asarray(Image.fromarray(decoded.pixels).convert("L"))[..., None] if channels == 1 else decoded.pixels
+        )
+        yield name if listing.named else f"{row:06d}", pixels

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from imgflow.config.values import Help
 from imgflow.errors import UserError
-from imgflow.images.commands import condition_of
 from imgflow.images.data.holdout import Rows
+from imgflow.images.evaluation import condition_of
 from imgflow.images.feed import Feed
 from imgflow.images.fields.dataset import FieldSet, load_fields
 from imgflow.images.fields.formats import format_of, opened
@@ -21,9 +21,9 @@ from imgflow.images.fields.settings import FieldData, FieldReading
 from imgflow.images.fields.statistics import compare
 from imgflow.images.fields.task import FieldTask, arrays_of, rows_of
 from imgflow.images.metrics.fidelity import FIDELITY, likelihood
-from imgflow.images.orders import take_order
+from imgflow.images.options import Edit, SampleOptions
 from imgflow.images.output import Writer, channels_last, deliver, write_array
-from imgflow.images.wishes import Edit, Wish
+from imgflow.images.planning import plan_outputs
 from imgflow.models.codecs import Standardised
 from imgflow.runtime.cache import evict
 from imgflow.runtime.files import fingerprint, new_file
@@ -58,10 +58,12 @@ def sample(
 ) -> None:
     model = context.model.reading_as(how)
     is_preview = out.suffix.lower() == ".png"
-    order = take_order(model, Wish(n, seed, None, input or None, mask or None, how), SHOWN if is_preview else 64)
+    outputs = plan_outputs(
+        model, SampleOptions(n, seed, None, input or None, mask or None, how), SHOWN if is_preview else 64
+    )
     writers: dict[str, Writer] = {".npy": _write_stack, ".npz": write_array}
     writers[".png"] = lambda fields, path: draw_fields(fields, model.channels, path)
-    deliver(order, context.sampling, out, context.ranks, writers, (".npy", _write_field))
+    deliver(outputs, context.sampling, out, context.ranks, writers, (".npy", _write_field))
 
 
 def _write_stack(fields: Tensor, path: Path) -> None:

@@ -17,7 +17,8 @@ from imgflow.images.conditions import CONDITIONS, Paired
 from imgflow.images.data.sources import format_of
 from imgflow.images.fields.reading import read_fields
 from imgflow.images.fields.settings import FieldData, FieldReading
-from imgflow.images.model import BACKBONES, ImageModel
+from imgflow.images.model import ImageModel
+from imgflow.images.networks.menu import BACKBONES
 from imgflow.images.networks.unet import SizedUNet
 from imgflow.images.settings import condition_objections
 from imgflow.models.backbones import Backbone

@@ -11,12 +11,13 @@ from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import Augmentation
 from imgflow.images.data.holdout import Rows, hold_out_rows
 from imgflow.images.data.partners import Partners, match_names, match_rows
-from imgflow.images.feed import Arrays, Feed, new_model
+from imgflow.images.feed import Arrays, Feed
 from imgflow.images.fields.dataset import FieldSet, load_fields
 from imgflow.images.fields.model import FieldEval, FieldModel, PairedFields
 from imgflow.images.fields.scoring import FieldScorer
 from imgflow.images.fields.settings import FieldData
 from imgflow.images.fields.values import using, values_of
+from imgflow.images.new_model import new_model
 from imgflow.images.settings import size_objections
 from imgflow.models.conditions import Condition, Values
 from imgflow.runtime.files import fingerprint

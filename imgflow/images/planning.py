@@ -16,11 +16,11 @@ from torch import Tensor
 
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
-from imgflow.images.conditions import Pictured
+from imgflow.images.conditions import PictureCondition
 from imgflow.images.data.partners import match_names
 from imgflow.images.editor import Editor
+from imgflow.images.options import Outputs, SampleOptions
 from imgflow.images.tiles import corners
-from imgflow.images.wishes import Order, Wish
 from imgflow.models.conditions import Values
 from imgflow.models.trained import check_count
 from imgflow.runtime.console import say
@@ -34,28 +34,31 @@ MAX_OUTPUT_PIXELS = 2**26
 Named = Iterator[tuple[str, Tensor]]  # each C x H x W
 
 
-def take_order(model: "ImageModel", wish: Wish, default: int) -> Order:
+def plan_outputs(model: "ImageModel", options: SampleOptions, default: int) -> Outputs:
     """`default` is the number of samples that take no input."""
-    each = check_count(1 if wish.n is None else wish.n, wish.seed)
-    if wish.input is None and (wish.edits or wish.edit.fit is not None):
+    each = check_count(1 if options.n is None else options.n, options.seed)
+    if options.input is None and (options.edits or options.edit.fit is not None):
         raise UserError("strength=, mask=, between= and fit= work on pictures. Name them with input=.")
-    if wish.edits or (isinstance(model.condition, Pictured) and wish.input is not None):
-        return _from_pictures(model, wish, each)
-    if wish.input is not None and "condition" not in model.conditions:
+    if options.edits or (isinstance(model.condition, PictureCondition) and options.input is not None):
+        return _from_pictures(model, options, each)
+    if options.input is not None and "condition" not in model.conditions:
         raise UserError("This model has no condition, so it takes input= only with strength=, mask= or between=.")
-    given, count = wish.input, wish.n or default if wish.noise is None else count_of(wish.noise, model.inputs.shape)
+    given, count = (
+        options.input,
+        options.n or default if options.noise is None else count_of(options.noise, model.inputs.shape),
+    )
     names = [f"{number:06d}" for number in range(count)]
     if isinstance(model.condition, Values) and given is not None:
         table = _table(given, model.condition.columns)
         given, names = table.repeat_interleave(each, 0), _numbered([f"{i:06d}" for i in range(len(table))], each)
-        if wish.noise is not None and count != len(names):
+        if options.noise is not None and count != len(names):
             raise UserError(f"noise= must have a row for each of the {len(names)} outputs.")
 
     def make(rows: range, sampling: Sampling) -> Iterator[Tensor]:
         job = model.for_job(sampling, len(rows))
-        return map(job.pictures, job.generate(rows, sampling, wish.seed, wish.noise, wish.label, given))
+        return map(job.pictures, job.generate(rows, sampling, options.seed, options.noise, options.label, given))
 
-    return Order(names, make)
+    return Outputs(names, make)
 
 
 def count_of(batch: Tensor, shape: tuple[int, ...]) -> int:
@@ -72,40 +75,40 @@ def _table(given: Any, columns: Sequence[str]) -> Tensor:
     return table
 
 
-def _from_pictures(model: "ImageModel", wish: Wish, each: int) -> Order:
+def _from_pictures(model: "ImageModel", options: SampleOptions, each: int) -> Outputs:
     """The inputs are read twice: once to find every mistake before the long work, and once as they are needed."""
-    editor = Editor(model, wish)
+    editor = Editor(model, options)
     fit = editor.fitted_sides
     read = partial(model.read, as_input=editor.reads_condition, fit=fit)
-    inputs = partial(_named, wish.input, read, editor.channels, model.codec.takes, "input")
+    inputs = partial(_named, options.input, read, editor.channels, model.codec.takes, "input")
     found = [(name, tuple(picture.shape[1:])) for name, picture in inputs()]
     names = _output_names([name for name, _ in found])
     if fit and any(sides != fit for _, sides in found):
         raise UserError(f"For this, input= must be {fit[0]}x{fit[1]}. Only files of pictures are scaled to fit.")
     sizes = {(sides[0] * editor.factor, sides[1] * editor.factor) for _, sides in found}
     _check_sizes(sizes, model.shape[1:], editor.factor)
-    masks = _masks(model, wish.mask, found, fit) if wish.mask is not None else None
+    masks = _masks(model, options.mask, found, fit) if options.mask is not None else None
 
-    if count := wish.edit.between:
+    if count := options.edit.between:
         if len(found) != 2:
             raise UserError(f"between= takes two inputs, and got {len(found)}. Write input=[a.png,b.png], or a folder.")
         ends = torch.stack([picture for _, picture in inputs()])
         between = "-".join(name.rpartition("/")[2] for name in names)
-        return Order(_numbered([between], count), partial(editor.between, ends))
+        return Outputs(_numbered([between], count), partial(editor.between, ends))
 
     def make(rows: range, sampling: Sampling) -> Iterator[Tensor]:
         def needed() -> Iterator[tuple[int, Tensor]]:
             for i, (_, picture) in islice(enumerate(inputs()), rows.start // each, math.ceil(rows.stop / each)):
                 yield from ((row, picture) for row in range(i * each, (i + 1) * each) if row in rows)
 
-        job = Editor(model.for_job(sampling, len(rows)), wish)
+        job = Editor(model.for_job(sampling, len(rows)), options)
         for (shape, _), alike in groupby(needed(), lambda item: (item[1].shape, item[1].dtype)):
             at_once = max(1, model.batch_size * model.shape[1] * model.shape[2] // (shape[1:].numel() * job.factor**2))
             while batch := dict(islice(alike, at_once)):
                 holes = torch.stack([masks(row // each) for row in batch]) if masks else None
                 yield job(torch.stack(list(batch.values())), holes, range(min(batch), max(batch) + 1), sampling)
 
-    return Order(_numbered(names, each), make, len(sizes))
+    return Outputs(_numbered(names, each), make, len(sizes))
 
 
 def _named(

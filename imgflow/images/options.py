@@ -17,7 +17,7 @@ class Edit:
     fit: bool | None = None
 
 
-class Wish(NamedTuple):
+class SampleOptions(NamedTuple):
     n: int | None
     seed: int
     label: Any
@@ -31,8 +31,8 @@ class Wish(NamedTuple):
         return self.mask is not None or self.edit.strength is not None or self.edit.between is not None
 
 
-class Order(NamedTuple):
-    """A wish that has been checked, with all its inputs."""
+class Outputs(NamedTuple):
+    """What `sample` will make, once its options and all its inputs are checked."""
 
     names: Sequence[str]  # of each output, without a suffix
     make: Callable[[range, Sampling], Iterator[Tensor]]  # some of the outputs in batches, on the host, as data
