@@ -188,6 +188,12 @@ class Feed:
                 velocity = job.velocity_given(values, sampling.guidance)
                 yield Trial(job.solve(velocity, job.noise(seed, part), sampling), truth)
 
+    def some_samples(self, model: ImageModel, count: int, sampling: Sampling, seed: int) -> Tensor:
+        """As data. They may not be finite yet."""
+        job = model.for_job(sampling, count, scoring=True)
+        samples = torch.cat([trial.samples for trial in self.trials(job, range(count), sampling, seed)])
+        return job.pictures(samples.nan_to_num())
+
     def shown(self, count: int) -> Tensor:
         """What the model will see, as data. Each is right of its input, if that is a picture."""
         request = Request(0, count, slice(None), 0, seeded(0, "preview", device=self.device), held_out=False)

@@ -1,6 +1,6 @@
 """Images, as the trainer sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,7 @@ from imgflow.runtime.seeds import seeded
 from imgflow.training.task import Examples, Request, Scored, Selection
 
 MAX_COPIED = 0.02
+PREVIEWED = 16
 
 
 def arrays_of(images: ImageSet, condition: Condition, classes: Sequence[str], **reading: Any) -> Arrays:
@@ -115,3 +116,7 @@ class ImageTask:
             return write_grid(measured.shown, stem.with_suffix(".png"), measured.columns)
 
         return Scored(measured.scores, preview)
+
+    def preview(self, model: ImageModel, sampling: Sampling, seed: int) -> Callable[[Path], Path]:
+        samples = self.feed.some_samples(model, PREVIEWED, sampling, seed)
+        return lambda stem: write_grid(samples, stem.with_suffix(".png"))

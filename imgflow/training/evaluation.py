@@ -17,7 +17,7 @@ from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.stopping import StopRequest
 from imgflow.training.batches import Batches
 from imgflow.training.learner import Loss
-from imgflow.training.task import Scores, Task
+from imgflow.training.task import Previewing, Scores, Task
 
 VALIDATION_BATCHES = 8
 CHEAP_STEPS = 20
@@ -65,6 +65,13 @@ class Evaluation:
             return scores, samples
 
         return finish
+
+    def previews(self, model: Trained) -> dict[float, Callable[[], tuple[Scores, Path]]]:
+        """In place of an evaluation, in a run that has none."""
+        if self.config.eval.every or not (self.ranks.main and isinstance(self.task, Previewing)):
+            return {}
+        draw, stem = self.task.preview(model, self.sampling, SELECTION_SEED), self.run.samples(model.card.step)
+        return {1.0: lambda: ({}, draw(stem))}
 
     def _keep_if_best(self, model: Trained) -> None:
         """`best/` itself remembers the score to beat."""

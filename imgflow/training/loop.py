@@ -219,6 +219,8 @@ class Trainer:
             loss = self.learner.loss
             tags |= self.ranks.on_main(lambda: diagnose(loss, self.task, self.config, self.step, self.micro_batch))
         evaluations = {1.0: self.evaluation.select(self._model, self.stop)} if evaluate else {}
+        if train.validate_every and (last or self._due(train.validate_every)):
+            evaluations |= self.evaluation.previews(self._model)
         for multiple in (other for other in self.config.ema.others if evaluate and last and other != 1):
             with self.learner.ema.in_place(multiple):
                 evaluations[multiple] = self.evaluation.select(self._model.with_card(ema_multiple=multiple), self.stop)

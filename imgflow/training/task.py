@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -89,3 +89,11 @@ class Task(Protocol):
 
     def score(self, model: Any, sampling: Any, n: int, seed: int, final: bool) -> Scored:
         """Called by every process."""
+
+
+@runtime_checkable
+class Previewing(Protocol):
+    """A task whose progress is worth seeing even when nothing is scored."""
+
+    def preview(self, model: Any, sampling: Any, seed: int) -> Callable[[Path], Path]:
+        """Draws a few samples, in the main process alone. The result is as in `Scored`."""

@@ -47,6 +47,12 @@ def test_the_unet_has_the_published_size_and_starts_at_zero(size):
     assert network.unet.conv_in.weight.is_contiguous(memory_format=torch.channels_last)
 
 
+def test_progress_is_drawn_in_a_run_that_is_never_scored():
+    run = train(eval__every=0, train__validate_every=3)
+    assert sorted(file.name for file in (run.path / "samples").iterdir()) == [f"step-00000000{i}.png" for i in (3, 4)]
+    assert run.best is None
+
+
 def test_an_image_depends_only_on_the_seed_and_its_number(run, monkeypatch):
     model = imgflow.load(run)
     images = model.sample(7, seed=3)

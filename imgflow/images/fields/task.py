@@ -1,6 +1,7 @@
 """Fields, as the trainer sees them."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from imgflow.images.data.partners import Partners, match_names, match_rows
 from imgflow.images.feed import Arrays, Feed
 from imgflow.images.fields.dataset import FieldSet, load_fields
 from imgflow.images.fields.model import FieldEval, FieldModel, PairedFields
-from imgflow.images.fields.scoring import FieldScorer
+from imgflow.images.fields.plots import draw_fields
+from imgflow.images.fields.scoring import SHOWN, FieldScorer
 from imgflow.images.fields.settings import FieldData
 from imgflow.images.fields.values import using, values_of
 from imgflow.images.new_model import new_model
@@ -102,3 +104,7 @@ class FieldTask:
     def score(self, model: FieldModel, sampling: Sampling, n: int, seed: int, final: bool) -> Scored:
         measured = self.scorer(model, sampling, n, seed)
         return Scored(lambda: measured.scores, measured.draw) if measured else Scored(dict, Path)
+
+    def preview(self, model: FieldModel, sampling: Sampling, seed: int) -> Callable[[Path], Path]:
+        samples = self.feed.some_samples(model, SHOWN, sampling, seed)
+        return lambda stem: draw_fields(samples, model.channels, stem.with_suffix(".png"))
