@@ -127,7 +127,8 @@ class ImageModel(Trained[ImageInfo]):
             for name, c in self.conditions.items()
         }
         sizes |= {"augment": Size("vector", PARAMETERS)} if self.card.data.get("augmented") else {}
-        return Inputs(self.codec.shape(self.shape), self.card.min_step is not None, sizes)
+        periodic = self.card.data.get("periodic", (False, False))
+        return Inputs(self.codec.shape(self.shape), self.card.min_step is not None, sizes, periodic)
 
     @property
     def guidable(self) -> bool:

@@ -1,6 +1,6 @@
 """What builds, saves and describes a network. The U-Net, the MLP, BERT and a user's class are equals."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ class Inputs:
     shape: tuple[int, ...]
     takes_step: bool
     conditions: Mapping[str, Size] = field(default_factory=dict)
+    periodic: Sequence[bool] = (False, False)  # whether the rows, and the columns, wrap around
 
 
 class Backbone:

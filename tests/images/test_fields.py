@@ -105,6 +105,19 @@ def test_upscaling_and_values_work_on_fields(cli):
     assert not torch.equal(model.sample(input=[[0.0]]), model.sample(input=[[19.0]]))
 
 
+def test_a_network_sees_across_the_edges_that_wrap_around():
+    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, (2, 40, 1, 1))
+    waves = np.sin(np.arange(12)[:, None] * np.pi / 12 + phases[0]) + np.sin(np.arange(64) * np.pi / 32 + phases[1])
+    model = imgflow.load(train(waves, eval__every=0))
+    assert model.card.data["periodic"] == [False, True]
+    seen = []
+    model.denoiser.network.unet.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    noise = torch.randn(1, 1, 12, 64)
+    assert model.sample(noise=noise).shape == noise.shape
+    assert torch.equal(seen[0], torch.cat([noise[..., -2:], noise, noise[..., :2]], 3))
+    assert imgflow.load(train(fields(), eval__every=0, run_dir="noise")).card.data["periodic"] == [False, False]
+
+
 def test_the_true_distribution_has_the_least_crps():
     first, second, truth = torch.randn(3, 1, 100_000)
     scores = [crps(spread * first, spread * second, truth)[0] for spread in (0, 0.7, 1, 1.4)]

@@ -47,6 +47,7 @@ class ImageInfo(TypedDict, total=False):
     vae: VaeInfo
     standard: dict[str, Any]  # of fields: the arguments of `Standardised`
     channels: list[str]  # of fields
+    periodic: list[bool]  # of fields, as in `Inputs`
 
 
 def classes_of(images: ImageSet) -> list[str]:

@@ -9,6 +9,7 @@ from imgflow.errors import UserError
 from imgflow.sources.settings import Reading
 
 AUTO = "auto"
+Periodic = Literal["auto", "none", "h", "w", "hw"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,4 +31,5 @@ class FieldReading(Reading):
 class FieldData(FieldReading):
     source: Annotated[str, Help("Give an npy, npz, HDF5 or TIFF file, a folder or zip of them, or a Hugging Face id.")]
     limit: Annotated[int | None, Help("use a fixed random choice of this many fields", least=1)] = None
+    periodic: Annotated[Periodic, Help("which sides wrap around: h is top to bottom, and w left to right")] = "auto"
     augment: Annotated[Literal["none", "flip", "dihedral"], Help("dihedral is all 8 turns and mirrors")] = "none"

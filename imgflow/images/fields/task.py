@@ -3,13 +3,18 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from itertools import compress
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from imgflow.config.resolve import Config
 from imgflow.config.schema import Sampling
 from imgflow.errors import UserError
 from imgflow.images.data.audit import ImageInfo
 from imgflow.images.data.augment import Augmentation
+from imgflow.images.data.dataset import subset
 from imgflow.images.data.holdout import Rows, hold_out_rows
 from imgflow.images.data.partners import Partners, match_names, match_rows
 from imgflow.images.feed import Arrays, Feed
@@ -28,10 +33,26 @@ from imgflow.runtime.ranks import Ranks
 from imgflow.training.task import Examples, Request, Scored, Selection
 
 HELD_OUT = 0.1, 512  # the share, and the most
+PROBED_FIELDS, PROBED_VALUES, WRAP_TOLERANCE = 16, 2**22, 1.25
 
 
 def rows_of(fields: FieldSet) -> Rows:
     return Rows(*hold_out_rows(fields.count, len(fields.pixels), lambda: fields.groups, *HELD_OUT, 1), select=False)
+
+
+def periodic_sides(fields: FieldSet) -> list[bool]:
+    """A side wraps around if its two ends are as alike as neighbours are, in data whose neighbours are alike."""
+    if fields.data.periodic != "auto":
+        return [side in fields.data.periodic for side in "hw"]
+    rows = subset(fields.count, max(PROBED_FIELDS, PROBED_VALUES // fields.pixels[0].size))
+
+    def wraps(axis: int) -> bool:
+        ends = np.stack([fields.pixels[row].take([-2, -1, 0, 1], axis, mode="wrap") for row in rows])
+        steps = fields.codec.encode(torch.from_numpy(ends).movedim(3, 1)).diff(dim=2 + axis)
+        before, across, after = (step.square().mean().item() for step in steps.unbind(2 + axis))
+        return 0 < across < min(1.0, WRAP_TOLERANCE * (before + after) / 2)
+
+    return [wraps(0), wraps(1)]
 
 
 def arrays_of(fields: FieldSet, condition: Condition) -> Arrays:
@@ -85,6 +106,7 @@ class FieldTask:
             "content": fields.content,
             "standard": asdict(fields.codec),
             "channels": fields.channels,
+            "periodic": periodic_sides(fields),
         }
         self.model = new_model(FieldModel, config, info, arrays, self.rows, ranks.device, origin)
         self.feed = Feed(self.model, arrays, self.rows, Augmentation(data.augment, 0.0))
@@ -93,7 +115,8 @@ class FieldTask:
     @property
     def summary(self) -> str:
         line = f"{len(self.rows.train):,} {self.fields.summary}; {self.held_out:,} more for validation"
-        return "; ".join([line, *self.feed.notes])
+        sides = "".join(compress("hw", self.model.card.data["periodic"]))
+        return "; ".join([line, *([f"they wrap around, as data.periodic={sides}"] if sides else []), *self.feed.notes])
 
     def examples(self, request: Request) -> Examples:
         return self.feed.examples(request)

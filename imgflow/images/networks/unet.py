@@ -20,7 +20,7 @@ from imgflow.models.embeddings import StepEmbedding, condition_embedding
 from imgflow.models.weights import copy_weights, read_weights, write_weights
 from imgflow.runtime.files import read_json, write_json
 
-USUAL_VAE_FACTOR = 8
+USUAL_VAE_FACTOR, WRAPPED_MARGIN = 8, 2
 UNET_WEIGHTS, EXTRA_WEIGHTS = "unet/diffusion_pytorch_model.safetensors", "conditioning.safetensors"
 
 
@@ -160,6 +160,9 @@ class ImageNetwork(nn.Module):
         self.channels, self.multiple = inputs.shape[0], 2 ** (len(config["block_out_channels"]) - 1)
         embedded = {name: size for name, size in inputs.conditions.items() if size.kind != "picture"}
         self.pictures = [name for name in inputs.conditions if name not in embedded]
+        # Convolutions can't see across an edge, so a side that wraps around gets a margin from its other end.
+        sides = zip(inputs.shape[1:], inputs.periodic, strict=True)
+        self.margins = [min(WRAPPED_MARGIN, side) * wraps for side, wraps in sides]
         is_padded = any(side % self.multiple for side in inputs.shape[1:])
         # Whether it samples as the U-Net alone.
         self.plain = not (inputs.takes_step or is_padded) and inputs.conditions.keys() <= {"augment"}
@@ -188,9 +191,12 @@ class ImageNetwork(nn.Module):
         height, width = x.shape[2:]
         if self.pictures:
             x = torch.cat([x, *(conditions[name] for name in self.pictures)], 1)
-        if height % self.multiple or width % self.multiple:
-            x = nn.functional.pad(x, (0, -width % self.multiple, 0, -height % self.multiple))
+        top, left = self.margins
+        if top or left:
+            x = nn.functional.pad(x, (left, left, top, top), "circular")
+        if x.shape[2] % self.multiple or x.shape[3] % self.multiple:
+            x = nn.functional.pad(x, (0, -x.shape[3] % self.multiple, 0, -x.shape[2] % self.multiple))
         x = x.contiguous(memory_format=torch.channels_last)
         output: Tensor = self.unet(x, t * self.time_scale, extra, return_dict=False)[0]
         # A DDPM that learnt its variance has further channels.
-        return output[:, : self.channels, :height, :width]
+        return output[:, : self.channels, top : top + height, left : left + width]
