@@ -59,7 +59,7 @@ def main():
     args.folder.mkdir(parents=True, exist_ok=True)
     np.save(args.folder / "fields.npy", random_fields(4000, args.seed, rng))
     settings = {"data.source": args.folder / "fields.npy", "run_dir": args.folder / "run", "seed": args.seed}
-    run = imgflow.train("fields", settings | {"train.minutes": 5} | parse_arguments(args.settings))
+    run = imgflow.train("fields", settings | {"train.minutes": 10} | parse_arguments(args.settings))
     print(f"trained and scored in {time.monotonic() - began:.0f} s")
     real, samples = random_fields(8000, args.seed, rng), imgflow.load(run).sample(args.n, seed=1).movedim(1, 3).numpy()
     print(f"imgflow ({samples.dtype}): {errors(samples, real)}")
