@@ -10,6 +10,8 @@ from torch import Tensor
 from imgflow.errors import UserError
 from imgflow.images.conditions import PictureCondition
 from imgflow.images.planning import count_of
+from imgflow.models.conditions import Values
+from imgflow.models.given import read_given
 from imgflow.runtime.seeds import derive, sample_noise
 
 if TYPE_CHECKING:
@@ -17,18 +19,21 @@ if TYPE_CHECKING:
 
 
 def log_prob(model: "ImageModel", images: Any, label: Any, input: Any, steps: int | None, seed: int) -> Tensor:
-    images, job, found = torch.as_tensor(images), model.for_likelihood(), []
+    images, job, given, found = torch.as_tensor(images), model.for_likelihood(), None, []
     if not model.codec.takes(images) or model.needs_input != (input is not None):
         raise UserError("log_prob takes images of the data's type, and input= if the model has a condition.")
+    if input is not None:
+        is_table = isinstance(model.condition, Values)
+        given = read_given("input", input, model.card.condition["columns"]) if is_table else torch.as_tensor(input)
+        if len(given) != len(images):
+            raise UserError(f"input= has {len(given)} rows. Give one for each of the {len(images)} images.")
     for rows in model.batches(range(count_of(images, model.shape))):
         values, part = model.labels_of(rows, label, take_turns=False), slice(rows.start, rows.stop)
-        if condition := model.conditions.get("condition"):
-            given = torch.as_tensor(input).to(model.device) if model.needs_input else None
-            values["condition"] = (
-                condition.value(model.input_codec.encode(given[part]))
-                if given is not None and isinstance(condition, PictureCondition)
-                else condition.for_sampling(rows, given).to(model.device)
-            )
+        condition = model.conditions.get("condition")
+        if isinstance(condition, PictureCondition) and given is not None:
+            values["condition"] = condition.value(model.input_codec.encode(given[part].to(model.device)))
+        elif condition:
+            values["condition"] = condition.for_sampling(rows, given).to(model.device)
         found.append(log_prob_given(job, images[part].to(model.device), values, rows, seed, steps))
     return torch.cat(found)
 

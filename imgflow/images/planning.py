@@ -22,10 +22,10 @@ from imgflow.images.editor import Editor
 from imgflow.images.options import Outputs, SampleOptions
 from imgflow.images.tiles import corners
 from imgflow.models.conditions import Values
+from imgflow.models.given import read_given
 from imgflow.models.trained import check_count
 from imgflow.runtime.console import say
 from imgflow.sources.names import listed_paths
-from imgflow.sources.numbers import read_numbers
 
 if TYPE_CHECKING:
     from imgflow.images.model import ImageModel
@@ -43,13 +43,10 @@ def plan_outputs(model: "ImageModel", options: SampleOptions, default: int) -> O
         return _from_pictures(model, options, each)
     if options.input is not None and "condition" not in model.conditions:
         raise UserError("This model has no condition, so it takes input= only with strength=, mask= or between=.")
-    given, count = (
-        options.input,
-        options.n or default if options.noise is None else count_of(options.noise, model.inputs.shape),
-    )
-    names = [f"{number:06d}" for number in range(count)]
+    count = (options.n or default) if options.noise is None else count_of(options.noise, model.inputs.shape)
+    given, names = options.input, [f"{number:06d}" for number in range(count)]
     if isinstance(model.condition, Values) and given is not None:
-        table = _table(given, model.condition.columns)
+        table = read_given("input", given, model.condition.columns)
         given, names = table.repeat_interleave(each, 0), _numbered([f"{i:06d}" for i in range(len(table))], each)
         if options.noise is not None and count != len(names):
             raise UserError(f"noise= must have a row for each of the {len(names)} outputs.")
@@ -65,14 +62,6 @@ def count_of(batch: Tensor, shape: tuple[int, ...]) -> int:
     if batch.shape[1:] != shape or not len(batch):
         raise UserError(f"This model takes N x {' x '.join(map(str, shape))}, not {list(batch.shape)}.")
     return len(batch)
-
-
-def _table(given: Any, columns: Sequence[str]) -> Tensor:
-    is_path = isinstance(given, str | os.PathLike)
-    table = torch.as_tensor(read_numbers(Path(given).expanduser(), columns).values if is_path else given).double()
-    if table.shape[1:] != (len(columns),) or not len(table) or not table.isfinite().all():
-        raise UserError(f"input= must be a table, or N x {len(columns)} finite numbers, for {', '.join(columns)}.")
-    return table
 
 
 def _from_pictures(model: "ImageModel", options: SampleOptions, each: int) -> Outputs:

@@ -20,10 +20,10 @@ from imgflow.models.codecs import Standardised
 from imgflow.models.conditions import Condition, Numbers, Size
 from imgflow.models.denoiser import Denoiser
 from imgflow.models.embeddings import WAVES, StepEmbedding, condition_embedding, waves
+from imgflow.models.given import read_given
 from imgflow.models.trained import Trained, check_count, finite
 from imgflow.models.weights import copy_weights
 from imgflow.points.columns import PLANE, Columns, dequantised
-from imgflow.points.given import read_given
 from imgflow.points.settings import SHAPES, ColumnValues, Origin, PointData, PointEval, objections
 from imgflow.points.shapes import draw_noise
 from imgflow.runtime.seeds import in_blocks, seeded

@@ -221,6 +221,16 @@ def test_scores_stand_beside_those_of_the_trivial_answer(cli):
     assert "right answer" in cli("eval", train(), "metrics=psnr", status=2).err
 
 
+@pytest.mark.parametrize("name", ["paired", "values"])
+def test_a_likelihood_is_given_the_condition(name):
+    model = imgflow.load(conditioned(name, eval__every=0, optimizer__lr=0.05))
+    x = torch.randint(256, (1, 3, 8, 8), dtype=torch.uint8)
+    first, second = (x, 255 - x) if name == "paired" else ([[0, 1]], [[250, 1]])
+    assert model.log_prob(x, input=first, steps=2) != model.log_prob(x, input=second, steps=2)
+    with pytest.raises(imgflow.UserError, match="one for each"):
+        model.log_prob(torch.cat([x, x]), input=first)
+
+
 def test_fine_tuning_can_add_a_condition_and_starts_as_its_origin():
     origin = train(**OWN, eval__every=0)
     tuned = conditioned("paired", init_from=origin.path, optimizer__lr=0, eval__every=0)
