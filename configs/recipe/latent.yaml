@@ -1,8 +1,9 @@
+# A new run lowers the size and the length for small data, and on a GPU takes dit_b for large data.
 task: images
 data: {size: 256, vae: stabilityai/sd-vae-ft-mse, augment: flip}
 model: {name: dit_s}
 coupling: {name: ot}
-times: {name: logit_normal, sigma: 1.0}
+times: {name: logit_normal, sigma: 1.0, shift_above: 4096}
 optimizer: {name: muon, momentum: 0.9, warmup: 6400, decay: 0.7}
 ema: {half_life: 100000}
 train: {steps: 40000, batch_size: 128, micro_batch: auto}

@@ -9,6 +9,7 @@ import torch
 from imgflow.api.models import load
 from imgflow.api.outputs import Guard
 from imgflow.api.tasks import DEFAULT_RECIPE, resolve, spec_of
+from imgflow.config.combinations import check
 from imgflow.config.recipes import Settings, flatten, nest, shown
 from imgflow.config.resolve import Config
 from imgflow.errors import UserError
@@ -34,7 +35,7 @@ def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, 
     config = resolve(recipe, given)
     Guard().folder("run_dir", config.run_dir, vacant=False)
     if not config.general.init_from:
-        return config, None
+        return _fitted_to_data(config, recipe, given), None
     # A run that has started has its own copy of the network, and no longer needs the one that it came from.
     name = str(config.run_dir) if model_in(config.run_dir) else config.general.init_from
     origin = load(name, torch.device("cpu"), trust_code=config.model.own or config.condition.own)
@@ -49,6 +50,15 @@ def configure(recipe: str | None, settings: Mapping[str, Any]) -> tuple[Config, 
     if clashes := [f"{shown(key)}={value}" for key, value in fixed.items() if now.get(key) != value]:
         raise UserError(f"init_from brings its own {', '.join(clashes[:3])}. Leave those settings out.")
     return config, origin
+
+
+def _fitted_to_data(config: Config, recipe: str | None, given: Settings) -> Config:
+    """A run that has started keeps what it started with."""
+    if Run(config.run_dir).started:
+        return config
+    check(config)
+    defaults = spec_of(config.general.task).data_defaults(config)
+    return resolve(recipe, given, defaults) if defaults else config
 
 
 def _as_started(run: Run, given: Settings) -> Settings:

@@ -142,6 +142,7 @@ def build(schema: Schema, recipe: str, layers: Layers, given: tuple[str, ...]) -
     parts = {name: _section(f"{name}.", kind, layers) for name, kind in schema.sections.items()}
     model = parts["model"] = _choice("model", schema, layers, parts["data"], objective.build())
     parts["optimizer"] = _choice("optimizer", schema, layers, None if model.own else model.build().widest)
+    parts["condition"] = _choice("condition", schema, layers, parts["data"])
     parts |= {name: _choice(name, schema, layers) for name in CHOICES if name not in parts}
     return Config(schema, recipe, given, _section("", General, layers), **parts)
 

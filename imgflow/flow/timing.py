@@ -1,7 +1,8 @@
 """Where on the path to train: times, step schedules and weightings."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -23,12 +24,17 @@ def stratified(n: int, generator: Generator) -> Tensor:
     return (unit(n, generator).argsort() + unit(n, generator)) / n
 
 
-class Times(Protocol):
-    def __call__(self, n: int, generator: Generator) -> Tensor: ...
+class Times:
+    def __call__(self, n: int, generator: Generator) -> Tensor:
+        raise NotImplementedError
+
+    def for_size(self, dimensions: int) -> "Times":
+        """For samples of that many values."""
+        return self
 
 
 @dataclass(frozen=True)
-class Uniform:
+class Uniform(Times):
     """`t` is uniform."""
 
     stratified: bool = True
@@ -38,16 +44,25 @@ class Uniform:
 
 
 @dataclass(frozen=True)
-class LogitNormal:
-    """`logit(t)` is normal."""
+class LogitNormal(Times):
+    """`logit(t)` is normal.
+
+    `k` times as many values average out a noise that is `sqrt(k)` times as large (Esser et al. 2024). So for samples
+    of more than `shift_above` values, the mean moves toward the noise by the logarithm of that factor.
+    """
 
     mean: float = 0.0
     sigma: float = 1.5
     stratified: bool = True
+    shift_above: int | None = None
 
     def __post_init__(self) -> None:
-        if self.sigma <= 0:
-            raise ValueError("sigma must be above 0")
+        if self.sigma <= 0 or (self.shift_above is not None and self.shift_above < 1):
+            raise ValueError("sigma and shift_above must be above 0")
+
+    def for_size(self, dimensions: int) -> Times:
+        excess = max(1, dimensions / (self.shift_above or dimensions))
+        return replace(self, mean=self.mean + math.log(excess) / 2, shift_above=None)
 
     def __call__(self, n: int, generator: Generator) -> Tensor:
         quantiles = Uniform(self.stratified)(n, generator).clamp(1e-7, 1 - 1e-7)

@@ -1,8 +1,8 @@
 """Representation alignment (REPA, Yu et al. 2025, with iREPA's two changes), as a term of the loss."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,9 @@ from imgflow.runtime.files import fingerprint
 from imgflow.runtime.hardware import DTYPES, choose_precision
 from imgflow.runtime.ranks import Ranks
 
+if TYPE_CHECKING:
+    from imgflow.images.feed import Arrays
+
 PIXELS_A_TOKEN, FEWEST_TOKENS, MOST_TOKENS = 16, 4, 16  # along a side
 TOKENS_AT_ONCE = 2**14
 
@@ -29,8 +32,9 @@ class Dinov2:
     preset: ClassVar = {"data.augment": "flip"}
     weight: Annotated[float, Help("of the negative cosine in the loss", above=0)] = 0.5
     encoder: Annotated[str, Help("a DINOv2 model's id or folder")] = DINOV2
+    cache: Annotated[bool, Help("store the tokens; false computes them at each step")] = True
 
-    def targets(self, images: ImageSet, ranks: Ranks) -> Any:
+    def with_targets(self, arrays: "Arrays", images: ImageSet, ranks: Ranks) -> "Arrays":
         """Each picture's patch tokens, normalised over space, since what all of them share teaches no structure."""
         device = ranks.device
         network = pretrained("Dinov2Model", self.encoder, device, "Give its folder as align.encoder.")
@@ -45,7 +49,9 @@ class Dinov2:
             found = torch.cat([network(as_imagenet(part, sides).to(dtype)).last_hidden_state[:, 1:] for part in parts])
             return nn.functional.instance_norm(found.float().mT.unflatten(2, (rows, columns)))
 
-        return encoded(images, "alignment targets", identity, tokens, ranks).values
+        if not self.cache:
+            return replace(arrays, teacher=tokens)
+        return replace(arrays, targets=encoded(images, "alignment targets", identity, tokens, ranks).values)
 
 
 ALIGNMENTS = Menu({"none": Unaligned, "dinov2": Dinov2})

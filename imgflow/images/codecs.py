@@ -28,8 +28,8 @@ class Pixels(Codec):
 
 
 @dataclass(frozen=True)
-class Latents(Pixels):
-    """Pictures as an autoencoder's latents, standardised by channel."""
+class Latents(Codec):
+    """It follows `Pixels`: from pictures in -1..1 to an autoencoder's latents, standardised by channel."""
 
     vae: Vae
     factor: int
@@ -40,14 +40,12 @@ class Latents(Pixels):
         return len(self.standard.mean), data[1] // self.factor, data[2] // self.factor
 
     def encode(self, data: Tensor) -> Tensor:
-        return self.standard.encode(self.vae.encode(super().encode(data), self.precision))
+        return self.standard.encode(self.vae.encode(data, self.precision))
 
     def decode(self, x: Tensor) -> Tensor:
-        return super().decode(self.vae.decode(self.standard.decode(x), self.factor, self.precision))
+        return self.vae.decode(self.standard.decode(x), self.factor, self.precision)
 
 
-def codec_of(described: Mapping[str, Any], vae: Vae | None = None) -> Codec:
+def codec_of(described: Mapping[str, Any]) -> Codec:
     """From what a card says of its data."""
-    if vae:
-        return Latents(vae, described["vae"]["factor"], Standardised(**described["vae"]["standard"]))
     return Standardised(**described["standard"]) if "standard" in described else Pixels()

@@ -17,6 +17,7 @@ from imgflow.images.networks.pretrained import open_ddpm
 from imgflow.images.options import Edit, SampleOptions
 from imgflow.images.output import Writer, deliver, write_array, write_grid, write_picture
 from imgflow.images.planning import plan_outputs
+from imgflow.images.sizing import latent_defaults
 from imgflow.images.task import ImageTask
 from imgflow.runtime.files import new_file
 from imgflow.runtime.ranks import alone
@@ -56,7 +57,7 @@ def audit(task: ImageTask, out: Path) -> list[str]:
 
 def _reconstructions(task: ImageTask) -> Iterator[str]:
     """What is lost in the autoencoder is the least distance that a model of its latents can have."""
-    if task.model.vae and task.config.eval.every:
+    if (latents := task.model.latents) and task.config.eval.every:
         codec, device, settings = task.model.codec, task.ranks.device, task.config.eval
         rows = task.rows.train[subset(len(task.rows.train), settings.n)]
         network = extractor(settings.features, settings.weights, max(task.data.sides), device)
@@ -66,7 +67,8 @@ def _reconstructions(task: ImageTask) -> Iterator[str]:
         def distance(change: Callable[[Tensor], Tensor]) -> float:
             return float(scorer.score(map(change, stored_batches(task.images.pixels, rows))).scores()[name])
 
-        decoded, plain = distance(lambda x: codec.decode(codec.encode(x.to(device)))), distance(lambda x: x)
+        decoded = distance(lambda x: codec.decode(latents.decode(latents.encode(codec.encode(x.to(device))))))
+        plain = distance(lambda x: x)
         yield f"autoencoder {name} {decoded:.4g} for {len(rows):,} reconstructions, and {plain:.4g} for their originals"
 
 
@@ -80,4 +82,5 @@ SPEC = TaskSpec(
     audit=audit,
     curves=(*DISTANCES.values(), "kid", "copied", "psnr"),
     open_pipeline=open_ddpm,
+    data_defaults=latent_defaults,
 )

@@ -1,4 +1,4 @@
-"""Conditions that are pictures. Their tensors are in the units of the flow."""
+"""Conditions that are pictures. Their tensors are in the codec's units."""
 
 import math
 from collections.abc import Callable
@@ -55,6 +55,10 @@ class MayStartFromInput(PictureCondition):
     """From the input `c`, the path is `(1 - t) x0 + t (c + noise * e)`: the usual path of `(x0 - c) / noise`."""
 
     noise: Annotated[float | None, Help("its spread around the input; default: from the data", above=0)] = None
+
+    @classmethod
+    def defaults_for(cls, data: object) -> dict[str, str]:
+        return {"start": "noise"} if getattr(data, "vae", None) else {}
 
     def __post_init__(self) -> None:
         if self.noise and self.start != "input":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -49,16 +50,14 @@ class Editor:
     def __call__(self, inputs: Tensor, holes: Tensor | None, rows: range, sampling: Sampling) -> Tensor:
         model, inputs = self.model, inputs.to(self.model.device)
         if self.reads_condition:
-            observed = model.input_codec.encode(at_least(inputs, [side // self.factor for side in model.shape[1:]]))
+            least = [side // self.factor for side in model.shape[1:]]
+            observed = model.input_codec.encode(at_least(inputs, least, model.multiple // self.factor))
             labels = model.labels_of(rows, self.options.label, take_turns=False)
             x = complete(model, observed, labels, rows, sampling, self.options.seed)
         else:
-            cell, known = model.shape[1] // model.inputs.shape[1], None  # pixels a side, in one place of the flow
-            if holes is not None:
-                known = (
-                    nn.functional.max_pool2d(at_least(holes.float(), model.shape[1:], cell), cell).to(model.device) == 0
-                )
-            x = self._edited(model.codec.encode(at_least(inputs, model.shape[1:], cell)), known, rows, sampling)
+            whole = partial(at_least, sides=model.shape[1:], multiple=model.cell)
+            known = None if holes is None else whole(holes.float()).to(model.device) == 0
+            x = self._edited(model.codec.encode(whole(inputs)), known, rows, sampling)
         made = model.pictures(x)[..., : inputs.shape[2] * self.factor, : inputs.shape[3] * self.factor]
         # The known values are the user's own, and not their round trip through the codec.
         return made if holes is None else torch.where(holes, made, inputs.cpu().to(made.dtype))
@@ -71,7 +70,8 @@ class Editor:
         sampling = sampling if is_trained and strength is None else self._in_small_steps(sampling)
         values = self._values(data, known, rows)
         velocity, (solver, times) = model.velocity_given(values, sampling.guidance), model.solver(sampling)
-        data, x = model.to_flow(data, values), sample_noise(seed, rows, data.shape[1:]).to(model.device)
+        data = model.to_flow(data, values)
+        x = sample_noise(seed, rows, data.shape[1:]).to(model.device)
         if strength is not None and strength < 1:
             # A model with no field knows only the steps of its grid.
             has_field = velocity.parametrization.has_field
@@ -79,6 +79,7 @@ class Editor:
             times, x = [start, *(t for t in times if t < start - 1e-6 or not t)], noised(velocity, data, x, start)
         if known is None or is_trained:
             return model.from_flow(solver(velocity, x, times), values)
+        known = nn.functional.max_pool2d((~known).float(), model.cell) == 0
         noises = (sample_noise(derive(seed, "repaint", i), rows, x.shape[1:]).to(model.device) for i in count())
         return model.from_flow(repaint(velocity, x, times, data, known, noises.__next__), values)
 
@@ -110,8 +111,10 @@ class Editor:
         if size := model.inputs.conditions.get("condition"):
             if not condition.dropout or model.spread:
                 raise UserError("This model can't sample without its condition, so it can't edit a picture alone.")
-            shape = {"classes": (), "picture": (size.n, *data.shape[2:])}.get(size.kind, (size.n,))
+            places = (size.n, *(side // model.cell for side in data.shape[2:]))
+            shape = {"classes": (), "picture": places}.get(size.kind, (size.n,))
             blank = data.new_zeros(len(data), *shape, dtype=torch.long if size.kind == "classes" else data.dtype)
+            blank = nn.functional.pixel_shuffle(blank, model.cell) if isinstance(condition, PictureCondition) else blank
             values["condition"] = condition.hidden(blank)
         return values
 
@@ -130,10 +133,11 @@ class Editor:
 def complete(
     model: "ImageModel", observed: Tensor, labels: dict[str, Tensor], rows: range, sampling: Sampling, seed: int
 ) -> Tensor:
-    """Samples number `rows` of a model whose condition is a picture, not yet decoded."""
+    """Samples number `rows` of a model whose condition is a picture, in the codec's units."""
     condition = model.condition
     assert isinstance(condition, PictureCondition)
     values = labels | {"condition": condition.value(observed)}
-    noise = sample_noise(seed, rows, (model.inputs.shape[0], *values["condition"].shape[2:]))
+    sides = [side // model.cell for side in values["condition"].shape[2:]]
+    noise = sample_noise(seed, rows, (model.inputs.shape[0], *sides))
     x = model.solve(model.velocity_given(values, sampling.guidance), noise, sampling)
     return condition.agree(model.from_flow(x, values), observed)

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from imgflow.config.schema import Sampling
 from imgflow.flow.path import per_sample
-from imgflow.images.codecs import Latents
 from imgflow.images.conditions import PictureCondition
 from imgflow.images.data.augment import Augmentation
 from imgflow.images.data.holdout import Rows
@@ -43,12 +42,13 @@ class Arrays:
     values: np.ndarray | None = None
     latents: np.ndarray | None = None  # which then train in place of the pixels. Both these are as in `Encoded`
     targets: np.ndarray | None = None  # of the alignment
+    teacher: Callable[[Tensor], Tensor] | None = None  # which makes the targets at each step, where none are stored
     content: str = ""  # a hash of the partners or the values
     input: Mapping[str, Any] = field(default_factory=dict)  # how the partners were read, as in `InputInfo`
 
 
 class Trial(NamedTuple):
-    """Samples, not yet decoded. With a picture as the condition, they have a right answer and a trivial one."""
+    """Samples in the codec's units. With a picture as the condition, they have a right answer and a trivial one."""
 
     samples: Tensor
     truth: Tensor | None = None
@@ -74,8 +74,8 @@ class Feed:
             self.conditions["label"] = Label(model.classes, label_dropout, torch.from_numpy(arrays.labels))
         if isinstance(numbers := self.conditions.get("condition"), Numbers):
             self.conditions["condition"] = replace(numbers, table=torch.as_tensor(arrays.values))
-        codec = model.codec.standard if isinstance(model.codec, Latents) and arrays.latents is not None else model.codec
-        self.codecs = codec, model.input_codec
+        self.codecs = {"data": model.codec, "partner": model.input_codec}
+        self.codecs |= {"latents": model.latents.standard} if model.latents else {}
         self.unseen = rows.held_out if len(rows.held_out) else rows.train
 
     @property
@@ -105,11 +105,8 @@ class Feed:
             return lambda rows: upload(on_host(array, rows.numpy()), self.device)
 
         arrays = self.arrays
-        maps = {
-            "latents": arrays.latents,
-            "target": arrays.targets,
-            "data": arrays.pixels if arrays.latents is None else None,
-        }
+        shows_pixels = arrays.latents is None or arrays.teacher or isinstance(self.model.condition, PictureCondition)
+        maps = {"latents": arrays.latents, "target": arrays.targets, "data": arrays.pixels if shows_pixels else None}
         loaders = {name: loader(array) for name, array in maps.items() if array is not None}
         if partners := arrays.partners:
             load, where = loader(partners.pixels), torch.from_numpy(partners.rows)
@@ -119,7 +116,11 @@ class Feed:
     def _load(self, rows: Tensor) -> dict[str, Tensor]:
         return {name: load(rows).movedim(3, 1) for name, load in self._loaders.items()}
 
-    def examples(self, request: Request, hide: bool = True) -> Examples:
+    def examples(self, request: Request) -> Examples:
+        examples = self._drawn(request, hide=True)
+        return examples._replace(condition=self.model.folded(examples.condition))
+
+    def _drawn(self, request: Request, hide: bool) -> Examples:
         pool = torch.from_numpy(self.rows.held_out if request.held_out else self.rows.train)
         rows = pool[epoch_indices(len(pool), request.seed, request.index * request.size, request.size)[request.rows]]
         augmentation = self.augmentation
@@ -132,15 +133,17 @@ class Feed:
         loaded, parameters = request.compiled(_prepared)(
             self._load(rows), self.codecs, augmentation, draws or augmentation.draw(request)
         )
-        x, classes = loaded["data"], list[Tensor]()
+        x, classes = loaded["latents" if "latents" in loaded else "data"], list[Tensor]()
         values = self._values(x, rows, self._observed(loaded, request.uniform))
-        x = self.model.to_flow(x, values)
+        x = x if "latents" in loaded else self.model.to_flow(x, values)
         for name, condition in self.conditions.items():
             value = values[name]
             values[name] = torch.where(per_sample(hides[name], value), condition.hidden(value), value)
             own = condition.pairing_classes(values[name])
             classes.insert(0, torch.arange(len(x), device=self.device) if own is None else own)
         values |= {"target": loaded["target"]} if "target" in loaded else {}
+        if self.arrays.teacher and not request.held_out:
+            values["target"] = self.arrays.teacher(self.model.codec.decode(loaded["data"]))
         if parameters is not None:
             # Sampling asks for unchanged pictures, so their noise must stay Gaussian: they pair among themselves.
             values["augment"], classes = parameters, [*classes, parameters.any(1).long()]
@@ -170,7 +173,7 @@ class Feed:
         def uniform(*shape: int) -> Tensor:
             return torch.stack([torch.rand(shape, generator=generator) for generator in generators]).to(self.device)
 
-        x, observed = loaded["data"], self._observed(loaded, uniform)
+        x, observed = loaded["data" if "data" in loaded else "latents"], self._observed(loaded, uniform)
         return stored.get("data", x), x, observed, self._values(x, rows, observed)
 
     @torch.no_grad()
@@ -186,7 +189,7 @@ class Feed:
                 yield Trial(complete(job, observed, values, part, sampling, seed), truth, trivial)
             else:
                 velocity = job.velocity_given(values, sampling.guidance)
-                yield Trial(job.solve(velocity, job.noise(seed, part), sampling), truth)
+                yield Trial(job.from_flow(job.solve(velocity, job.noise(seed, part), sampling)), truth)
 
     def some_samples(self, model: ImageModel, count: int, sampling: Sampling, seed: int) -> Tensor:
         """As data. They may not be finite yet."""
@@ -197,7 +200,7 @@ class Feed:
     def shown(self, count: int) -> Tensor:
         """What the model will see, as data. Each is right of its input, if that is a picture."""
         request = Request(0, count, slice(None), 0, seeded(0, "preview", device=self.device), held_out=False)
-        model, examples = self.model, self.examples(request, hide=False)
+        model, examples = self.model, self._drawn(request, hide=False)
         x = model.from_flow(examples.data, examples.condition)
         if isinstance(model.condition, PictureCondition):
             trivial = model.condition.trivial(examples.condition["condition"], x.shape[1])
@@ -213,16 +216,12 @@ class Feed:
 
 
 def _prepared(
-    stored: dict[str, Tensor], codecs: tuple[Codec, Codec], augment: Augmentation, draws: list[Tensor]
+    stored: dict[str, Tensor], codecs: dict[str, Codec], augment: Augmentation, draws: list[Tensor]
 ) -> tuple[dict[str, Tensor], Tensor | None]:
     """A pair is augmented as one picture of more channels. What a network encoded is stored with its mirror image."""
-    found = {name: augment.stored(stored[name], draws) for name in ("latents", "target") if name in stored}
-    if "latents" in found:
-        return found | {"data": codecs[0].encode(found["latents"])}, None
-    parts = {
-        name: codec.encode(stored[name])
-        for name, codec in zip(("data", "partner"), codecs, strict=True)
-        if name in stored
-    }
+    found = {name: augment.stored(maps, draws) for name, maps in stored.items() if name in ("latents", "target")}
+    found |= {"latents": codecs["latents"].encode(found["latents"])} if "latents" in found else {}
+    if not (parts := {name: codecs[name].encode(stored[name]) for name in ("data", "partner") if name in stored}):
+        return found, None
     x, parameters = augment(torch.cat(list(parts.values()), 1) if len(parts) > 1 else parts["data"], draws)
     return found | dict(zip(parts, x.split([part.shape[1] for part in parts.values()], 1), strict=True)), parameters

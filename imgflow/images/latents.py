@@ -28,7 +28,7 @@ def choose_vae(data: ImageData, origin: ImageModel | None) -> Vae | None:
 
 
 def latents_of(images: ImageSet, vae: Vae, ranks: Ranks, origin: ImageModel | None) -> tuple[np.ndarray, VaeInfo]:
-    found = encoded(images, "encoding", vae.content, lambda pixels: vae.encode(Pixels().encode(pixels)), ranks)
+    found = encoded(images, "latents", vae.content, lambda pixels: vae.encode(Pixels().encode(pixels)), ranks)
     standard = origin.card.data["vae"]["standard"] if origin else asdict(found.standard)
     source = without_folder(images.data.vae)
     return found.values, VaeInfo(source=source, content=vae.content, factor=vae.layout[1], standard=standard)

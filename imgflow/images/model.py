@@ -69,8 +69,18 @@ class ImageModel(Trained[ImageInfo]):
             vae = Vae.open(str(source / "vae"))
             if vae.content != card.data["vae"]["content"]:
                 raise UserError(f"{source / 'vae'} is not the autoencoder that this model was trained with.")
-        self.vae, self.codec = vae, codec_of(card.data, vae)
+        self.vae, self.codec = vae, codec_of(card.data)
+        self.latents = vae and Latents(vae, card.data["vae"]["factor"], Standardised(**card.data["vae"]["standard"]))
         super().__init__(card, device, source)
+
+    @property
+    def cell(self) -> int:
+        """Pixels a side, in one place of the flow."""
+        return self.latents.factor if self.latents else 1
+
+    @property
+    def saved_bytes(self) -> int:
+        return super().saved_bytes + (sum(w.nbytes for w in self.vae.module.parameters()) if self.vae else 0)
 
     def save_weights(self, folder: Path) -> None:
         super().save_weights(folder)
@@ -79,8 +89,7 @@ class ImageModel(Trained[ImageInfo]):
 
     def for_job(self, sampling: Sampling, n: int, scoring: bool = False) -> Self:
         job = super().for_job(sampling, n, scoring)
-        if isinstance(self.codec, Latents):
-            job.codec = replace(self.codec, precision=sampling.precision)
+        job.latents = self.latents and replace(self.latents, precision=sampling.precision)
         return job
 
     @property
@@ -121,14 +130,14 @@ class ImageModel(Trained[ImageInfo]):
     @property
     def inputs(self) -> Inputs:
         sizes = {
-            name: Size("picture", self.card.data["input"]["channels"] + 1)
+            name: Size("picture", (self.card.data["input"]["channels"] + 1) * self.cell**2)
             if isinstance(c, PictureCondition)
             else c.size
             for name, c in self.conditions.items()
         }
         sizes |= {"augment": Size("vector", PARAMETERS)} if self.card.data.get("augmented") else {}
         periodic = self.card.data.get("periodic", (False, False))
-        return Inputs(self.codec.shape(self.shape), self.card.min_step is not None, sizes, periodic)
+        return Inputs((self.latents or self.codec).shape(self.shape), self.card.min_step is not None, sizes, periodic)
 
     @property
     def guidable(self) -> bool:
@@ -140,7 +149,7 @@ class ImageModel(Trained[ImageInfo]):
 
     @property
     def batch_size(self) -> int:
-        return max(1, PIXELS_AT_ONCE[self.device.type] // math.prod(self.codec.shape(self.shape)[1:]))
+        return max(1, PIXELS_AT_ONCE[self.device.type] // (math.prod(self.shape[1:]) // self.cell**2))
 
     def architecture(self) -> Settings:
         return super().architecture() | {"data.channels": self.shape[0]}
@@ -203,10 +212,10 @@ class ImageModel(Trained[ImageInfo]):
     def generate(
         self, rows: range, sampling: Sampling, seed: int, noise: Tensor | None = None, *given: Any
     ) -> Iterator[Tensor]:
-        """Samples number `rows`, a batch at a time, on the device and not yet decoded."""
+        """Samples number `rows`, a batch at a time, on the device and in the codec's units."""
         for part in self.batches(rows):
             x = self.noise(seed, part) if noise is None else noise[part.start : part.stop].float()
-            yield self.solve(self.velocity_of(part, sampling.guidance, *given), x, sampling)
+            yield self.from_flow(self.solve(self.velocity_of(part, sampling.guidance, *given), x, sampling))
 
     def batches(self, rows: range) -> Iterator[range]:
         return (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))
@@ -237,10 +246,21 @@ class ImageModel(Trained[ImageInfo]):
 
     def velocity_given(self, values: Mapping[str, Tensor], guidance: float = 0.0) -> Model:
         """For a state of the training size, or a larger one."""
+        values = self.folded(values)
         null = {name: self.conditions[name].hidden(v) for name, v in values.items() if self._was_hidden(name)}
-        multiple = self.condition.factor if isinstance(self.condition, PictureCondition) else 1
-        network = tiled(self.network(), self.inputs.shape[1:], self.batch_size, multiple)
+        network = tiled(self.network(), self.inputs.shape[1:], self.batch_size, self.multiple // self.cell)
         return self.velocity(guided(network, null, guidance), **values)
+
+    @property
+    def multiple(self) -> int:
+        """Of pixels, which holds whole places of the flow and whole pixels of an input."""
+        return math.lcm(self.cell, self.condition.factor if isinstance(self.condition, PictureCondition) else 1)
+
+    def folded(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """As the network takes them. Beside latents, the pixels of each cell of a picture become channels."""
+        if self.latents and isinstance(self.condition, PictureCondition):
+            return {**values, "condition": nn.functional.pixel_unshuffle(values["condition"], self.cell)}
+        return dict(values)
 
     def _was_hidden(self, name: str) -> bool:
         return bool(self.card.training.get("data.label_dropout") if name == "label" else self.condition.dropout)
@@ -250,10 +270,15 @@ class ImageModel(Trained[ImageInfo]):
         """Of the noise around the input, if the flow starts there."""
         return self.card.data.get("input", {}).get("noise")
 
-    def to_flow(self, x: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+    def to_flow(self, x: Tensor, values: Mapping[str, Tensor] = {}) -> Tensor:
+        """From the codec's units to what flows: latents, the difference from the input, or the picture itself."""
+        if self.latents:
+            return self.latents.encode(x)
         return (x - values["condition"][:, :-1]) / self.spread if self.spread else x
 
-    def from_flow(self, x: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+    def from_flow(self, x: Tensor, values: Mapping[str, Tensor] = {}) -> Tensor:
+        if self.latents:
+            return self.latents.decode(x)
         return values["condition"][:, :-1] + self.spread * x if self.spread else x
 
     @torch.no_grad()
@@ -266,8 +291,9 @@ class ImageModel(Trained[ImageInfo]):
         times, noise = GRIDS[sampling.grid](sampling.steps)[::-1], []
         job = self.for_job(sampling, len(images))
         for rows in self.batches(range(count_of(images, self.shape))):
-            x = self.codec.encode(images[rows.start : rows.stop].to(self.device))
-            noise.append(SOLVERS[sampling.solver](job.velocity_of(rows, sampling.guidance, label), x, times).cpu())
+            velocity = job.velocity_of(rows, sampling.guidance, label)
+            x = job.to_flow(self.codec.encode(images[rows.start : rows.stop].to(self.device)))
+            noise.append(SOLVERS[sampling.solver](velocity, x, times).cpu())
         return torch.cat(noise)
 
     def log_prob(

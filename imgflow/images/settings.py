@@ -36,10 +36,10 @@ def objections(config: Config[ImageData, ImageEval]) -> Iterator[str]:
 
 def _of_latents(config: Config[ImageData, ImageEval]) -> Iterator[str]:
     data, aligns = config.data, config.align.name != "none"
-    if (data.vae or aligns) and data.augment not in ("none", "flip"):
+    if (data.vae or config.align.options.get("cache")) and data.augment not in ("none", "flip"):
         yield "Latents and alignment targets are cached, so data.augment must be flip or none."
-    if data.vae and isinstance(config.condition.build(), PictureCondition):
-        yield f"condition={config.condition.name} works on pixels. Set data.vae=null, or use recipe=images."
+    if data.vae and getattr(config.condition.build(), "start", None) == "input":
+        yield "A flow of latents can't start from a picture. Set condition.start=noise, or data.vae=null."
     if aligns and config.eval.every and config.eval.features == "dinov2":
         yield "A run that trains against DINOv2 would be flattered by it. Set eval.features=resnet or inception."
     if aligns and (config.objective.build().differentiates_network or config.train.gradient_checkpointing):

@@ -73,7 +73,7 @@ class ImageTask:
             latents, info["vae"] = latents_of(images, vae, ranks, origin)
             arrays = replace(arrays, latents=latents)
         if isinstance(alignment, Dinov2):
-            arrays = replace(arrays, targets=alignment.targets(images, ranks))
+            arrays = alignment.with_targets(arrays, images, ranks)
         self.model = new_model(ImageModel, config, info, arrays, self.rows, ranks.device, origin, vae)
         augmentation = Augmentation(self.data.augment, self.data.augment_probability)
         self.feed = Feed(self.model, arrays, self.rows, augmentation, self.data.label_dropout)
@@ -117,6 +117,6 @@ class ImageTask:
 
         return Scored(measured.scores, preview)
 
-    def preview(self, model: ImageModel, sampling: Sampling, seed: int) -> Callable[[Path], Path]:
-        samples = self.feed.some_samples(model, PREVIEWED, sampling, seed)
+    def preview(self, model: ImageModel, sampling: Sampling, seed: int, n: int | None = None) -> Callable[[Path], Path]:
+        samples = self.feed.some_samples(model, n or PREVIEWED, sampling, seed)
         return lambda stem: write_grid(samples, stem.with_suffix(".png"))

@@ -72,6 +72,10 @@ class Trained(Generic[Info]):
         """Whether training sometimes hid its condition."""
         return False
 
+    @property
+    def saved_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.denoiser.network.parameters())
+
     def chosen(self, section: str) -> tuple[Any, dict[str, Any]]:
         """The class and the options of the `model` or the `condition`."""
         return self.classes_chosen[section], {k: v for k, v in self.card.choices[section].items() if k != "name"}

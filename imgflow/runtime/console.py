@@ -32,6 +32,17 @@ def say(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
+def size_of(count: float) -> str:
+    """Of bytes."""
+    return tqdm.format_sizeof(count, "B")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 class Bar(tqdm):
     """It shows only on a terminal and for work that takes a while, and leaves no line behind."""
 

@@ -117,3 +117,8 @@ def _old(path: Path) -> Path:
 def _flush(file: Path) -> None:
     with file.open("rb+") as handle:
         os.fsync(handle.fileno())
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk where `path` is or will be."""
+    return shutil.disk_usage(next(place for place in (path, *path.absolute().parents) if place.exists())).free

@@ -11,11 +11,9 @@ from pathlib import Path
 from posixpath import join, normpath
 from typing import Any
 
-from tqdm import tqdm
-
 from imgflow.errors import UserError, suggest
 from imgflow.runtime.cache import cache_root
-from imgflow.runtime.console import Progress, say
+from imgflow.runtime.console import Progress, say, size_of
 from imgflow.runtime.files import fingerprint, read_json, write_json
 from imgflow.runtime.hub import fetching
 from imgflow.sources.settings import ALL_SUBSETS
@@ -106,7 +104,7 @@ class Repository:
         download = partial(hf_hub_download, self.name, **where)
         missing = [file for file in files if not isinstance(try_to_load_from_cache(self.name, file, **where), str)]
         if missing:
-            size = tqdm.format_sizeof(sum(self.sizes[file] for file in missing), "B")
+            size = size_of(sum(self.sizes[file] for file in missing))
             say(f"Downloading {size} from {self.name}: {len(missing):,} of its {len(self.sizes):,} files.")
         with fetching(self.name), Progress("downloading", len(missing), "file") as progress:
             with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:

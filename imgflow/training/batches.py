@@ -92,7 +92,8 @@ class Batches:
                 self.shared[index] = order
             examples = examples._replace(noise=examples.noise[upload(order, self.device)])
         shape = (self.size, *examples.noise.shape[1:])
-        draw = self.objective.draw(shape, replace(self.timing, progress=progress), drawn.generator)
+        timing = replace(self.timing, times=self.timing.times.for_size(math.prod(shape[1:])), progress=progress)
+        draw = self.objective.draw(shape, timing, drawn.generator)
         parts = [range(start, min(start + self.micro, self.mine.stop)) for start in self.mine[:: self.micro]]
         return [
             MicroBatch(

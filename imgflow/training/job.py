@@ -16,6 +16,7 @@ from imgflow.runtime.console import say
 from imgflow.runtime.ranks import Ranks
 from imgflow.runtime.seeds import derive
 from imgflow.training.batches import Pairings, check_divisible
+from imgflow.training.forecast import disk_needed
 from imgflow.training.loop import Trainer
 from imgflow.training.task import Task
 
@@ -100,6 +101,7 @@ def _plan(trainer: Trainer) -> str:
             f"hardware  {ranks.count} x {ranks.device.type}, {learner.precision}{compiled}, "
             f"{trainer.micro_batch} samples at once",
             f"best/     {selection if config.eval.every else 'none: evaluation is off'}",
+            f"disk      {disk_needed(learner, trainer.task.model.saved_bytes)}",
         ]
     )
 

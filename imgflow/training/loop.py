@@ -23,6 +23,7 @@ from imgflow.runtime.stopping import StopRequest
 from imgflow.training.batches import Batches, Pairings
 from imgflow.training.diagnostics import diagnose
 from imgflow.training.evaluation import Evaluation
+from imgflow.training.forecast import time_needed
 from imgflow.training.learner import Learner
 from imgflow.training.memory import choose_micro_batch
 from imgflow.training.monitor import Monitor, Totals
@@ -33,6 +34,7 @@ MAX_PENDING_STEPS = 1000
 MAX_SKIPPED_IN_A_ROW = 20
 TIMED_SHARE = 0.1  # of `train.minutes`, over which the speed is measured
 UNTIMED_STEPS = 5  # the first ones compile
+FORECAST_SECONDS = 3  # of further steps, from which the banner's last line is made
 
 
 class Trainer:
@@ -68,7 +70,7 @@ class Trainer:
         if self.steps and self.steps < self.step:
             raise UserError(f"{run.path} is already at step {self.step}, past train.steps={self.steps}.")
         self.monitor = Monitor(ranks, config.train.batch_size, self.learner.settings.clip, totals)
-        self.first_step, self.settled = self.step, (self.step, elapsed)
+        self.first_step, self.settled, self.has_forecast = self.step, (self.step, elapsed), False
         self.saved_at = self.timed_from = time.monotonic()
         self.zero = self.saved_at - elapsed
 
@@ -138,6 +140,7 @@ class Trainer:
             self._wait()
         if timed and self.step > self.settled[0]:
             self._fix_length()
+        self._forecast()
         last = self.step == self.steps
         pause = signalled or (out_of_time and not last)
         save = save or pause or last or self._due(train.checkpoint_every) or self._evaluation_due()
@@ -162,10 +165,19 @@ class Trainer:
         elif self._line_due():
             self._report()
 
+    @property
+    def _pace(self) -> float:
+        return (self.elapsed - self.settled[1]) / (self.step - self.settled[0])
+
+    def _forecast(self) -> None:
+        is_timed = self.step > self.settled[0] and self.elapsed - self.settled[1] > FORECAST_SECONDS
+        if self.ranks.main and self.steps and is_timed and not self.has_forecast:
+            self.has_forecast = True
+            say(f"time      {time_needed(self.evaluation, self.step, self.steps, self._pace)}")
+
     def _fix_length(self) -> None:
         def steps_that_fit() -> int:
-            pace = (self.elapsed - self.settled[1]) / (self.step - self.settled[0])
-            steps = self.step + max(1, int((60 * (self.config.train.minutes or 0) - self.elapsed) / pace))
+            steps = self.step + max(1, int((60 * (self.config.train.minutes or 0) - self.elapsed) / self._pace))
             self.run.write_config(self.config.with_steps(steps), self.task.fingerprint)
             return steps
 

@@ -55,5 +55,6 @@ class TaskSpec(Generic[M, T]):
     owns_samples: Callable[[str, str], bool]  # from the names of the samples and of the reference
     audit: Callable[[T, Path], list[str]]
     curves: tuple[str, ...]  # the scores that a report draws over the steps
+    data_defaults: Callable[[Config[Any, Any]], Settings] = lambda config: {}  # of a new run, from a look at its data
     shares_pairings: bool = False  # whether they cost enough, beside a step, for a study to keep them
     open_pipeline: Callable[[Path, str | None, torch.device], M] | None = None  # a diffusers folder with no card

@@ -95,5 +95,5 @@ class Task(Protocol):
 class Previewing(Protocol):
     """A task whose progress is worth seeing even when nothing is scored."""
 
-    def preview(self, model: Any, sampling: Any, seed: int) -> Callable[[Path], Path]:
-        """Draws a few samples, in the main process alone. The result is as in `Scored`."""
+    def preview(self, model: Any, sampling: Any, seed: int, n: int | None = None) -> Callable[[Path], Path]:
+        """Draws `n` samples or a few, in the main process alone. The result is as in `Scored`."""

@@ -41,3 +41,9 @@ def test_the_curriculum_raises_the_step_count():
 def test_a_window_never_runs_past_the_data(schedule, times):
     draw = Unrolled(window=5).draw((1000, 2), Timing(times, schedule, progress=0.0), GENERATOR)
     assert (draw.t - 5 * draw.d).min() > -1e-6 and draw.t.max() <= 1
+
+
+@pytest.mark.parametrize(("dimensions", "ratio"), [(100, 1), (4096, 1), (4 * 4096, 2)])
+def test_four_times_the_values_get_twice_the_noise(dimensions, ratio):
+    t = LogitNormal(shift_above=4096).for_size(dimensions)(10_001, GENERATOR).median().item()
+    assert t / (1 - t) == pytest.approx(ratio, rel=0.01)

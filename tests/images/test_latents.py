@@ -13,6 +13,7 @@ from transformers import Dinov2Config, Dinov2Model, ResNetConfig, ResNetModel
 
 import imgflow
 from imgflow.api.tasks import resolve
+from imgflow.api.training import configure
 from imgflow.images.networks.vae import Vae
 from imgflow.images.task import ImageTask
 from imgflow.runs.journal import read_log
@@ -63,7 +64,7 @@ def test_the_cache_holds_the_latents_of_each_picture_and_of_its_mirror_image(kin
     task, latents = task_and_batch(**OWN, data__vae="other")
     rows = torch.from_numpy(np.array(task.images.pixels)).movedim(3, 1)
     plain, mirrored = (
-        torch.cdist(latents.data.flatten(1), task.model.codec.encode(x).flatten(1)) for x in (rows, rows.flip(3))
+        torch.cdist(latents.data.flatten(1), task.model.to_flow(x / 127.5 - 1).flatten(1)) for x in (rows, rows.flip(3))
     )
     nearest = torch.stack([plain.amin(1), mirrored.amin(1)])
     assert (nearest.amin(0) < 0.1 * nearest.amax(0)).all() and set(nearest.argmin(0).tolist()) == {0, 1}
@@ -145,8 +146,63 @@ def test_resnet_can_judge_and_dinov2_cannot_choose_for_an_aligned_run():
         ({"data__size": 15}, "multiples of 2"),
         ({"data__vae": "dino"}, "AutoencoderKL"),
         ({"data__augment": "edm"}, "flip"),
+        ({"condition": "upscale", "condition__start": "input"}, "start=noise"),
     ],
 )
 def test_what_cannot_be_encoded_is_refused(changes, cause):
     with pytest.raises(imgflow.UserError, match=cause):
         train(**LATENT | changes)
+
+
+@pytest.mark.parametrize("network", [{}, DIT])
+@pytest.mark.parametrize("condition", ["upscale", "inpaint", "colour", "paired"])
+def test_a_model_of_latents_takes_a_picture_as_its_condition(condition, network):
+    partners = {"condition__source": "data"} if condition == "paired" else {}
+    settings = tiny(**LATENT, condition=condition, **partners) | network
+    run = imgflow.train("digits", {k: v for k, v in settings.items() if k != "model.channels" or not network})
+    assert run.best.scores["psnr_trivial"] > run.best.scores["psnr"] > 0
+    model, factor = imgflow.load(run), 4 if condition == "upscale" else 1
+    first, second = (torch.from_numpy(np.array(picture(i, (21, 19)))).movedim(2, 0)[None] for i in (0, 1))
+    given = first[:, :1] if condition == "colour" else first
+    mask = torch.rand(1, 1, 19, 21) < 0.5 if condition == "inpaint" else None
+    made = model.sample(input=given, mask=mask, steps=2)
+    assert made.shape == (1, 3, 19 * factor, 21 * factor)
+    assert mask is None or torch.equal((made != given).any(1, True), mask)
+    both = torch.cat([first, second])[..., :16, :16]
+    assert model.sample(input=both, between=3, steps=2).shape == (3, 3, 16, 16)
+
+
+def test_a_condition_is_mirrored_with_its_latents():
+    task, examples = task_and_batch(**LATENT, condition="paired", condition__source="data", condition__dropout=0)
+    given = torch.nn.functional.pixel_shuffle(examples.condition["condition"], 2)[:, :3]
+    right, wrong = ((task.model.to_flow(x) - examples.data).flatten(1).norm(dim=1) for x in (given, given.flip(3)))
+    assert (right < 0.1 * wrong).all()
+
+
+def test_targets_that_are_computed_at_each_step_are_the_cached_ones():
+    cached, computed = (task_and_batch(**LATENT, **ALIGNED, align__cache=cache)[1] for cache in (True, False))
+    assert torch.allclose(cached.condition["target"].float(), computed.condition["target"], atol=0.1)
+    assert torch.equal(cached.data, computed.data)
+
+
+def test_encoding_says_its_size_first_and_is_refused_where_it_cannot_fit(monkeypatch, capsys):
+    with monkeypatch.context() as patch, pytest.raises(imgflow.UserError, match="IMGFLOW_CACHE"):
+        patch.setattr("imgflow.images.data.encoded.free_bytes", lambda path: 12_000)
+        task_and_batch(**LATENT)
+    task_and_batch(**LATENT)
+    assert "latents of 12 pictures: 12.3kB" in capsys.readouterr().err  # 12 x 2 views x 4 x 8 x 8, of two bytes
+
+
+def test_the_latent_recipe_is_sized_from_the_data_and_the_hardware(monkeypatch):
+    def sized(**settings):
+        config, _ = configure("latent", {"data.source": "photos"} | settings)
+        return config.data.size, config.model.name, config.train.steps, config.eval.every
+
+    write_pictures("photos", 64, (150, 100))
+    monkeypatch.setattr("imgflow.config.resolve.default_device", lambda: torch.device("cpu"))
+    assert sized() == (96, "dit_tiny", 3000, 1500)
+    assert sized(**{"data.size": 256, "train.steps": 7, "eval.every": 0}) == (256, "dit_tiny", 7, 0)
+    monkeypatch.setattr("imgflow.config.resolve.default_device", lambda: torch.device("cuda"))
+    assert sized() == (96, "dit_s", 2000, 200)
+    monkeypatch.setattr("imgflow.images.sizing.LARGE_DATA", 64)
+    assert sized()[1] == "dit_b" and sized(model="dit_s")[1] == "dit_s"

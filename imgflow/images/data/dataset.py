@@ -104,11 +104,16 @@ def load_images(data: ImageData) -> ImageSet:
 
 def native_sides(data: ImageData) -> tuple[int, ...]:
     """The height and width of a source's first readable picture."""
-    train = find_pictures(data).open().train
-    for item in train.read(np.arange(len(train))):
-        if isinstance(decoded := decode_all([item.payload], Preprocessing(None))[0], Decoded):
-            return decoded.pixels.shape[:2]
+    if sides := next(sides_in(find_pictures(data).open().train), None):
+        return sides
     raise UserError(f"{data.source} holds no picture that can be read.")
+
+
+def sides_in(split: Split) -> Iterator[tuple[int, ...]]:
+    """Of those of its pictures that can be read."""
+    for item in split.read(np.arange(len(split))):
+        if isinstance(decoded := decode_all([item.payload], Preprocessing(None))[0], Decoded):
+            yield decoded.pixels.shape[:2]
 
 
 def shuffled(count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a frozen network makes of every picture: computed once, in shards over all processes, and cached."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -10,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from imgflow.errors import UserError
 from imgflow.images.data.dataset import ImageSet
 from imgflow.models.codecs import Standardised
-from imgflow.runtime.cache import cached, evict, is_cached
-from imgflow.runtime.console import Progress
-from imgflow.runtime.files import fingerprint, read_json, write_json
+from imgflow.runtime.cache import cache_root, cached, evict, is_cached
+from imgflow.runtime.console import Progress, duration, say, size_of
+from imgflow.runtime.files import fingerprint, free_bytes, read_json, write_json
 from imgflow.runtime.ranks import Ranks
 
 SHARD_PIXELS = {"cpu": 2**19, "cuda": 2**26}  # some seconds of work, which is the most that a kill loses
@@ -51,8 +53,21 @@ def encoded(images: ImageSet, label: str, identity: str, network: Callable[[Tens
             standard = Standardised.of(map(written, starts), "float32")
         write_json(folder / "layout.json", {"shape": shape, "standard": asdict(standard)})
 
+    def forecast() -> str:
+        """From one shard. Until the shards are joined, the cache holds everything twice."""
+        missing = [start for start in starts if not is_cached("shards", f"{key}-{size}-{start}")]
+        began, each = time.monotonic(), np.load(shard((missing or [0])[0]))[0].nbytes
+        seconds, free = (time.monotonic() - began) * len(missing) / ranks.count, free_bytes(cache_root())
+        if (needed := each * (count + size * len(missing[1:]))) > free:
+            raise UserError(
+                f"The {label} of {count:,} pictures need {size_of(needed)} in {cache_root()}, where {size_of(free)} "
+                "are free. Make room, or set IMGFLOW_CACHE to a folder on another disk."
+            )
+        return f"cache     {label} of {count:,} pictures: {size_of(each * count)}, in about {duration(seconds)}"
+
     if ranks.any([not is_cached("encoded", key)])[0]:
         mine = starts[ranks.index :: ranks.count]
+        ranks.on_main(lambda: say(forecast()))
         with Progress(label, sum(min(size, count - start) for start in mine), "picture") as progress:
             for start in mine:
                 shard(start)

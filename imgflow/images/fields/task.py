@@ -128,6 +128,6 @@ class FieldTask:
         measured = self.scorer(model, sampling, n, seed)
         return Scored(lambda: measured.scores, measured.draw) if measured else Scored(dict, Path)
 
-    def preview(self, model: FieldModel, sampling: Sampling, seed: int) -> Callable[[Path], Path]:
-        samples = self.feed.some_samples(model, SHOWN, sampling, seed)
+    def preview(self, model: FieldModel, sampling: Sampling, seed: int, n: int | None = None) -> Callable[[Path], Path]:
+        samples = self.feed.some_samples(model, n or SHOWN, sampling, seed)
         return lambda stem: draw_fields(samples, model.channels, stem.with_suffix(".png"))
