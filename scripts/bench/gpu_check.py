@@ -124,11 +124,37 @@ def text_data(folder):
     return {"data.source": str(folder / "pairs.jsonl"), "model.pretrained": str(folder / "tokenizer")}
 
 
+def field_data(folder, size):
+    np.save(folder / "fields.npy", np.random.default_rng(0).standard_normal((512, size, size, 4), np.float32))
+    return {"data.source": str(folder / "fields.npy")}
+
+
+def latent_data(folder, aligned, small):
+    """Frozen networks with random weights. The autoencoder is no part of a step, so only its layout is the real one."""
+    from diffusers import AutoencoderTiny
+    from transformers import Dinov2Config, Dinov2Model
+
+    widths = dict.fromkeys(["encoder_block_out_channels", "decoder_block_out_channels"], (8,) * 4)
+    AutoencoderTiny(**widths).save_pretrained(folder / "vae")
+    size = 32 if small else 256
+    settings = {"data.source": throughput.random_pictures(folder, size), "data.size": size, "data.labels": False}
+    settings |= {"data.vae": str(folder / "vae")} | ({"model": "dit_tiny"} if small else {})
+    if aligned:
+        Dinov2Model(Dinov2Config(num_hidden_layers=1 if small else 12)).save_pretrained(folder / "dinov2")
+        settings["align.encoder"] = str(folder / "dinov2")
+    return settings
+
+
 def recipe_step(folder, recipe, small, repeats, changes):
-    """All recipes of images get the peer's batch and dropout."""
+    """All recipes get the peer's batch, and those of pixels its dropout."""
     stored, settings = shipped(recipe), {"train.batch_size": 8 if small else 128}
+    own = Path(tempfile.mkdtemp(dir=folder))
     if stored["task"] == "text":
-        settings |= text_data(Path(tempfile.mkdtemp(dir=folder))) | ({"model": "bert_small"} if small else {})
+        settings |= text_data(own) | ({"model": "bert_small"} if small else {})
+    elif stored["task"] == "fields":
+        settings |= field_data(own, 8 if small else 64)
+    elif "data.vae" in stored:
+        settings |= latent_data(own, "align.encoder" in stored, small)
     elif stored["task"] == "images":
         size = 8 if small else stored["data.size"]
         settings |= {"data.source": throughput.random_pictures(folder, size), "data.size": size}

@@ -289,7 +289,8 @@ def test_celebas_partition_file_overrules_the_numbers():
 )
 def test_the_named_crops(crop, top, left, side):
     face = np.asarray(picture(0, (178, 218)))
-    assert np.array_equal(decode(face, Preprocessing(None, crop)).pixels, face[top : top + side, left : left + side])
+    cropped = decode(face, Preprocessing((side, side), crop)).pixels
+    assert np.array_equal(cropped, face[top : top + side, left : left + side])
 
 
 def test_cifar10_through_torchvision(monkeypatch):
