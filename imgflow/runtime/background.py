@@ -15,15 +15,20 @@ class Background:
         self.failed = False
 
     def submit(self, job: Callable[[], object]) -> None:
+        context = copy_context()
+
         def unless_failed() -> None:
             try:
                 if not self.failed:
-                    job()
+                    # A thread that used torch keeps an OpenMP team until it ends. With more of those threads than
+                    # cores, OpenMP sleeps between operations, and a step on a CPU takes up to 1.5 times as long.
+                    with ThreadPoolExecutor(1) as short_lived:
+                        short_lived.submit(context.run, job).result()
             except BaseException:
                 self.failed = True
                 raise
 
-        self._jobs.append(self._thread.submit(copy_context().run, unless_failed))
+        self._jobs.append(self._thread.submit(unless_failed))
         while self._jobs and self._jobs[0].done() and not self._jobs[0].exception():
             self._jobs.popleft()
 
