@@ -1,11 +1,14 @@
 """Which device to use, the fastest arithmetic that it really has, and copies that don't wait for it."""
 
+import ctypes
 import os
+import platform
 import shutil
 import subprocess
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,6 +16,7 @@ from torch import Tensor
 from imgflow.errors import UserError, first_line
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def default_device() -> torch.device:
@@ -60,10 +64,20 @@ def choose_precision(precision: str, device: torch.device, needs_fp32: bool) -> 
     return "fp32" if precision == "tf32" and device.type != "cuda" else precision
 
 
+@cache
+def keep_freed_memory() -> None:
+    """glibc would give a step's activations back to the system, and the next step would fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+
+
 @contextmanager
 def arithmetic(precision: str, device: torch.device) -> Iterator[None]:
     """TF32 only where it is asked for, though cuDNN uses it by default; and cuDNN's search for the fastest kernels."""
     if device.type != "cuda":
+        keep_freed_memory()
         yield
         return
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn

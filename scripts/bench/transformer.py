@@ -16,7 +16,7 @@ from diffusers import DiTTransformer2DModel
 from imgflow.images.networks.menu import BACKBONES
 from imgflow.models.backbones import Inputs
 from imgflow.models.conditions import Size
-from imgflow.runtime.hardware import DTYPES, default_device
+from imgflow.runtime.hardware import DTYPES, default_device, keep_freed_memory
 
 CLASSES, WARM_UPS = 10, 2
 
@@ -74,6 +74,7 @@ def main():
     parser.add_argument("--precision", nargs="+", default=["bf16", "fp32"], choices=["bf16", "fp32"])
     parser.add_argument("--turns", type=int, default=10)
     args = parser.parse_args()
+    keep_freed_memory()  # as in a run, and for both sides
     batch = random_batch(args.batch, *args.shape)
     for precision in args.precision:
         networks = sides(args.model, *args.shape)
