@@ -3,12 +3,13 @@
 usage: python scripts/bench/autoencoder.py [--vae stabilityai/sd-vae-ft-mse] [--size 128] [-n 16]
 
 imgflow's encoding is the whole way from a data set into the cache, and its decoding ends in 8-bit pictures. The peak
-memory is read after `n` pictures and after ten times as many.
+memory is read after `n` pictures and after ten times as many. Then the two sides take turns, and the medians count.
 """
 
 import argparse
 import os
 import resource
+import statistics
 import tempfile
 import time
 from copy import deepcopy
@@ -28,7 +29,7 @@ from imgflow.models.codecs import Standardised
 from imgflow.runtime.hardware import default_device, has_native_bf16
 from imgflow.runtime.ranks import alone
 
-DEVICE = default_device()
+DEVICE, TURNS = default_device(), 5
 BATCHES = (32, 128) if DEVICE.type == "cuda" else (1, 4, 8)
 
 
@@ -42,20 +43,24 @@ def seconds(work):
 
 @torch.no_grad()
 def bare(vae, method, shape):
-    """The least seconds a picture, and the settings that gave them."""
+    """Its fastest settings, and a function that gives their seconds a picture over `n` pictures."""
     found, dtypes = [], [torch.float32, *[torch.bfloat16] * has_native_bf16(DEVICE)]
     for dtype, layout in product(dtypes, (torch.contiguous_format, torch.channels_last)):
         call = getattr(torch.nn.Module.to(deepcopy(vae.module), DEVICE, dtype, memory_format=layout), method)
         for batch in BATCHES if dtype == dtypes[-1] else BATCHES[:1]:
             work = partial(call, torch.randn(batch, *shape).to(DEVICE, dtype, memory_format=layout))
             work()
-            found.append((seconds(work) / batch, f"{dtype}, {layout}, batch {batch}"))
-    return min(found)
+            found.append((seconds(work) / batch, f"{dtype}, {layout}, batch {batch}", work, batch))
+    _, settings, work, batch = min(found, key=lambda trial: trial[0])
+    return settings, lambda n: statistics.mean(seconds(work) for _ in range(max(1, n // batch))) / batch
 
 
 def ours(vae, folder, n, size):
     """Seconds a picture, to encode and to decode."""
-    np.save(file := folder / f"{n}.npy", np.random.default_rng(n).integers(0, 256, (n, size, size, 3), np.uint8))
+    np.save(
+        file := Path(tempfile.mkdtemp(dir=folder), "x.npy"),
+        np.random.default_rng().integers(0, 256, (n, size, size, 3), np.uint8),
+    )
     images, (channels, factor) = load_images(ImageData(str(file), size, vae="vae")), vae.layout
     encoding = seconds(lambda: latents_of(images, vae, alone(DEVICE), None))
     codec = Latents(vae, factor, Standardised([0.0] * channels, [1.0] * channels, "float32"))
@@ -73,12 +78,17 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["IMGFLOW_CACHE"] = folder
         for n in (args.n, 10 * args.n):
-            encoding, decoding = ours(vae, Path(folder), n, args.size)
+            ours(vae, Path(folder), n, args.size)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            print(f"imgflow, {n} pictures: {encoding:.3f} s to encode, {decoding:.3f} s to decode, peak {peak:.0f} MB")
-    channels, side = vae.layout[0], args.size // vae.layout[1]
-    for method, shape in (("encode", (3, args.size, args.size)), ("decode", (channels, side, side))):
-        print("bare: {:.3f} s to {method} ({})".format(*bare(vae, method, shape), method=method))
+            print(f"peak memory after {n} pictures: {peak:.0f} MB")
+        shapes = (3, args.size, args.size), (vae.layout[0], *[args.size // vae.layout[1]] * 2)
+        peers = {method: bare(vae, method, shape) for method, shape in zip(("encode", "decode"), shapes, strict=True)}
+        turns = [
+            [ours(vae, Path(folder), args.n, args.size), [timed(args.n) for _, timed in peers.values()]]
+            for _ in range(TURNS)
+        ]
+    for (method, (settings, _)), own, theirs in zip(peers.items(), *np.median(turns, 0), strict=True):
+        print(f"{method}: imgflow {own:.3f} s, bare {theirs:.3f} s ({settings})")
 
 
 if __name__ == "__main__":
