@@ -99,7 +99,7 @@ def test_minimum_bayes_risk_beats_one_noisy_candidate(runs, cli):
     assert many > one + 5
 
 
-def test_guidance_hides_the_source_and_changes_the_output(runs, text_settings):
+def test_guidance_hides_the_source_and_changes_the_output(runs, text_settings, monkeypatch):
     _, _, batches = prepared(
         "qqp", text_settings, data__source_dropout=0.25, train__batch_size=400, train__micro_batch=None
     )
@@ -111,7 +111,14 @@ def test_guidance_hides_the_source_and_changes_the_output(runs, text_settings):
         model.denoiser(x, t, t, source=source, hidden=torch.full((2,), hidden)) for hidden in (False, True)
     )
     assert torch.allclose(*blind, atol=1e-5) and not torch.allclose(*seeing, atol=0.1)
-    assert model.sample(SOURCES, guidance=100) != model.sample(SOURCES)
+    plain, forward = model.sample(SOURCES), type(model.denoiser).forward
+
+    def wild_when_blind(self, x, t, d, **condition):
+        """Guidance alone may only confirm the right answer."""
+        return forward(self, x, t, d, **condition) + 100 * condition["hidden"][:, None, None] * torch.randn_like(x)
+
+    monkeypatch.setattr(type(model.denoiser), "forward", wild_when_blind)
+    assert model.sample(SOURCES) == plain != model.sample(SOURCES, guidance=1)
 
 
 def test_self_conditioning_is_learnt_and_used(runs):
