@@ -34,13 +34,16 @@ def encoded(images: ImageSet, label: str, identity: str, network: Callable[[Tens
     size = math.ceil(SHARD_PIXELS[ranks.device.type] / math.prod(images.shape[1:]))
     starts = range(0, count, size)
 
+    def shard_key(start: int) -> str:
+        return f"{key}-{size}-{start}"
+
     def shard(start: int) -> Path:
         def build(folder: Path) -> None:
             pixels = torch.from_numpy(np.array(images.pixels[start : start + size])).movedim(3, 1).to(ranks.device)
             views = [network(view) for view in [pixels, *[pixels.flip(3)] * mirrored]]
             np.save(folder / "values.npy", torch.cat(views, 1).movedim(1, 3).half().cpu().numpy())
 
-        return cached("shards", f"{key}-{size}-{start}", build) / "values.npy"
+        return cached("shards", shard_key(start), build) / "values.npy"
 
     def join(folder: Path) -> None:
         shape = np.load(shard(0)).shape[1:]
@@ -55,7 +58,7 @@ def encoded(images: ImageSet, label: str, identity: str, network: Callable[[Tens
 
     def forecast() -> str:
         """From one shard. Until the shards are joined, the cache holds everything twice."""
-        missing = [start for start in starts if not is_cached("shards", f"{key}-{size}-{start}")]
+        missing = [start for start in starts if not is_cached("shards", shard_key(start))]
         began, each = time.monotonic(), np.load(shard((missing or [0])[0]))[0].nbytes
         seconds, free = (time.monotonic() - began) * len(missing) / ranks.count, free_bytes(cache_root())
         if (needed := each * (count + size * len(missing[1:]))) > free:
@@ -75,7 +78,7 @@ def encoded(images: ImageSet, label: str, identity: str, network: Callable[[Tens
         ranks.any([False])  # waits for the others' shards
     folder = cached("encoded", key, join)
     for start in starts[ranks.index :: ranks.count]:
-        evict("shards", f"{key}-{size}-{start}")
+        evict("shards", shard_key(start))
     layout = read_json(folder / "layout.json")
     values = np.memmap(folder / "values.f16", np.float16, "r", shape=(count, *layout["shape"]))
     return Encoded(values, Standardised(**layout["standard"]))
